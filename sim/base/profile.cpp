@@ -1,0 +1,109 @@
+#include "sim/base/profile.hpp"
+
+#include <boost/endian/conversion.hpp>
+
+namespace hcasim::sim {
+namespace {
+
+constexpr Profile kConnectX3{
+    .name = "connectx3",
+    .family = Family::Mlx4,
+    .pci_device_id = 4099,
+    .firmware = {2, 33, 5100},
+    .board_id = "MT_1080120023",
+    .hardware_revision = 1,  // assumed
+    .max_qp = 131000,
+    .max_qp_wr = 16351,
+    .max_sge = 32,
+    .max_cq = 65408,
+    .max_mr = 524032,
+    .max_pd = 32764,
+    .max_srq = 65472,
+    .max_srq_wr = 16383,
+    .max_initiator_reads = 128,
+    .max_multicast_groups = 8192,      // assumed
+    .max_multicast_attachments = 248,  // assumed
+    .page_size_cap = 0xffff'fe00,
+    .local_ack_delay = 15,
+    .core_clock_khz = 427'000,           // assumed: the ConnectX-3 Pro's
+    .timestamp_mask = (1ULL << 48) - 1,  // assumed: the ConnectX-3 Pro's
+    .real_time_timestamps = false,
+    .gid_table_length = 128,  // assumed
+    .lane_speed = 16,
+    .link_name = "FDR",
+    .link_gbps = 56,
+};
+
+constexpr Profile kConnectX5{
+    .name = "connectx5",
+    .family = Family::Mlx5,
+    .pci_device_id = 4119,
+    .firmware = {16, 23, 1020},
+    .board_id = "MT_0000000008",
+    .hardware_revision = 0,  // assumed
+    .max_qp = 262144,
+    .max_qp_wr = 32768,
+    .max_sge = 30,
+    .max_cq = 1U << 24,
+    .max_mr = 1U << 24,
+    .max_pd = 1U << 24,
+    .max_srq = 1U << 23,  // assumed: the ConnectX-5 Ex's
+    .max_srq_wr = 32767,  // assumed: the ConnectX-5 Ex's
+    .max_initiator_reads = 16,
+    .max_multicast_groups = 1U << 21,  // assumed
+    .max_multicast_attachments = 240,  // assumed
+    .page_size_cap = 0xffff'ffff'ffff'f000,
+    .local_ack_delay = 16,               // assumed: the ConnectX-5 Ex's
+    .core_clock_khz = 78'125,            // assumed: the ConnectX-5 Ex's
+    .timestamp_mask = (1ULL << 63) - 1,  // assumed: the ConnectX-5 Ex's
+    .real_time_timestamps = false,
+    .gid_table_length = 8,  // assumed
+    .lane_speed = 32,
+    .link_name = "EDR",
+    .link_gbps = 100,
+};
+
+constexpr Profile kConnectX6 = [] {
+  Profile profile = kConnectX5;
+  profile.name = "connectx6";
+  profile.pci_device_id = 4123;
+  profile.firmware = {20, 27, 6202};
+  profile.board_id = "HPE0000000051";
+  profile.core_clock_khz = 156'250;  // assumed: seen on an adapter whose model was not named
+  profile.lane_speed = 64;
+  profile.link_name = "HDR";
+  profile.link_gbps = 200;
+  return profile;
+}();
+
+// The limits are assumed to be the ConnectX-6 Dx's.
+constexpr Profile kConnectX7 = [] {
+  Profile profile = kConnectX6;
+  profile.name = "connectx7";
+  profile.pci_device_id = 4129;
+  profile.firmware = {28, 39, 2048};
+  profile.board_id = "LNV0000000056";
+  profile.max_qp = 131072;
+  profile.max_pd = 1U << 23;
+  profile.core_clock_khz = 1'000'000;
+  profile.real_time_timestamps = true;  // assumed
+  profile.lane_speed = 128;
+  profile.link_name = "NDR";
+  profile.link_gbps = 400;
+  return profile;
+}();
+
+constexpr std::array kProfiles{kConnectX3, kConnectX5, kConnectX6, kConnectX7};
+
+}  // namespace
+
+std::span<const Profile> profiles() { return kProfiles; }
+
+Gid AdapterIdentity::gid(uint32_t index) const {
+  Gid gid{};
+  boost::endian::store_big_u64(gid.data(), kSubnetPrefix);
+  if (index == 0) boost::endian::store_big_u64(gid.data() + 8, port_guid);
+  return gid;
+}
+
+}  // namespace hcasim::sim

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace hcasim::sim {
+
+enum class Family : uint8_t { Mlx4, Mlx5 };
+
+/// What one model of adapter reports and enforces. docs/devices.md says which values are assumed.
+struct Profile {
+  std::string_view name;
+  Family family;
+
+  uint16_t pci_device_id;
+  std::array<uint16_t, 3> firmware;
+  std::string_view board_id;
+  uint32_t hardware_revision;
+
+  uint32_t max_qp;
+  uint32_t max_qp_wr;
+  uint32_t max_sge;
+  uint32_t max_cq;
+  uint32_t max_mr;
+  uint32_t max_pd;
+  uint32_t max_srq;
+  uint32_t max_srq_wr;
+  uint32_t max_initiator_reads;
+  uint32_t max_multicast_groups;
+  uint32_t max_multicast_attachments;
+  uint64_t page_size_cap;
+  /// Also the smallest `timeout` that takes effect.
+  uint8_t local_ack_delay;
+
+  uint32_t core_clock_khz;
+  uint64_t timestamp_mask;
+  bool real_time_timestamps;
+
+  uint32_t gid_table_length;
+  /// In the encoding of ibv_port_attr::active_speed; every link has four lanes.
+  uint8_t lane_speed;
+  std::string_view link_name;
+  uint32_t link_gbps;
+};
+
+// The same on every profile.
+inline constexpr uint16_t kPciVendorId = 0x15b3;
+inline constexpr uint32_t kIeeeVendorId = 0x02c9;
+inline constexpr uint8_t kPortNumber = 1;
+inline constexpr uint32_t kPortMtu = 4096;
+inline constexpr uint32_t kMaxMessageSize = 1U << 30;
+inline constexpr uint32_t kMaxCqEntries = (1U << 22) - 1;
+inline constexpr uint32_t kMaxReadSge = 30;
+inline constexpr uint32_t kMaxSrqSge = 31;
+inline constexpr uint32_t kMaxResponderReads = 16;
+/// Entry 0 is the default partition's key and the others are empty.
+inline constexpr uint16_t kPkeyTableLength = 128;
+inline constexpr uint16_t kDefaultPkey = 0xffff;
+inline constexpr uint16_t kSubnetManagerLid = 1;
+inline constexpr uint64_t kSubnetPrefix = 0xfe80'0000'0000'0000;
+/// CapabilityMask of an InfiniBand port.
+inline constexpr uint32_t kPortCapabilities = 0x0000'4800;
+
+std::span<const Profile> profiles();
+
+using Gid = std::array<uint8_t, 16>;
+
+/// One adapter of one host.
+struct AdapterIdentity {
+  const Profile* profile = nullptr;
+  std::string name;  ///< Such as mlx5_0.
+  uint16_t lid = 0;
+  uint64_t node_guid = 0;
+  uint64_t port_guid = 0;
+
+  /// Entry 0 holds the port's GUID; the others hold the subnet prefix alone, as on a real port.
+  Gid gid(uint32_t index) const;
+};
+
+}  // namespace hcasim::sim

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <fmt/core.h>
+
+namespace hcasim {
+
+std::string vtext(fmt::string_view format, fmt::format_args arguments);
+
+/// fmt::format for numbers and strings, compiled once instead of in every file.
+template <class... Args>
+std::string text(fmt::format_string<const Args&...> format, const Args&... arguments) {
+  return vtext(format, fmt::make_format_args(arguments...));
+}
+
+/// Writes "hcasim: `message`" and a newline to standard error in one call, and keeps errno.
+void print_error(std::string_view message);
+
+}  // namespace hcasim
