@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <string>
+#include <vector>
+
+#include "sim/fabric/bell.hpp"
+#include "sim/fabric/files.hpp"
+#include "sim/fabric/lock_file.hpp"
+#include "sim/fabric/shared_fabric.hpp"
+
+namespace hcasim::sim::fabric {
+
+inline constexpr uint32_t kMaxMembers = 256;
+inline constexpr uint32_t kMaxAdapters = 4000;
+
+/// An id is a serial number followed by a seat, so any value names a seat that exists.
+constexpr uint32_t seat_of(MemberId member) { return static_cast<uint32_t>(member) % kMaxMembers; }
+
+/// How others get a member's attention.
+struct alignas(64) Door {
+  Bell bell;
+  /// Changes when a link has been put into the member's inbox.
+  std::atomic<uint32_t> links_offered;
+};
+
+/// The segment that says who is on the fabric and what each has claimed. Every change is one atomic
+/// operation, so no process can leave it half changed or keep another out.
+class Directory {
+ public:
+  /// The bytes of the lock file below this one may tell that a member is alive.
+  static constexpr off_t kFirstFreeByte = off_t{1} << 32;
+
+  static Status create(const std::string& fabric_path, int parent);
+  /// `locks` must outlive the directory.
+  static Result<Directory> open(const std::string& fabric_path, LockFile& locks);
+
+  Result<MemberId> take_seat();
+  void vacate(MemberId member);
+  /// Whether `member` has neither left nor been found dead. One load.
+  bool is_seated(MemberId member) const {
+    return member != MemberId::None && layout().seats[seat_of(member)].load() == member;
+  }
+  /// Asks the kernel, and vacates the seat of a dead member.
+  bool is_alive(MemberId member);
+  size_t member_count() const;
+  /// Changes when a seat has been vacated.
+  uint32_t departures() const { return layout().departures.load(); }
+  Door& door_of(MemberId member) const { return layout().doors[seat_of(member)]; }
+
+  Result<uint32_t> claim_block();
+  MemberId owner_of(uint32_t number) const;
+  Result<SharedFabric::Address> address_of(std::string_view host, std::string_view adapter);
+
+  void listen_to_multicast(bool listening);
+  std::vector<MemberId> multicast_listeners() const;
+
+ private:
+  static constexpr uint32_t kBlockCount = Fabric::kNumberLimit / Fabric::kBlockSize;
+
+  /// The same in every version.
+  struct Header {
+    uint64_t magic;
+    uint32_t version;
+  };
+
+  struct Layout {
+    Header header;
+    std::atomic<uint32_t> last_serial;
+    std::atomic<uint32_t> last_block;
+    alignas(64) std::atomic<uint32_t> departures;
+    std::array<std::atomic<MemberId>, kMaxMembers> seats;
+    std::array<std::atomic<MemberId>, kMaxMembers> listeners;
+    std::array<Door, kMaxMembers> doors;
+    /// Hashes of host and adapter names, in the order of their LIDs.
+    std::array<std::atomic<uint64_t>, kMaxAdapters> adapters;
+    /// A block is free once its owner is no longer seated.
+    std::array<std::atomic<MemberId>, kBlockCount> block_owners;
+  };
+
+  Directory(Mapping mapping, LockFile& locks) : mapping_(std::move(mapping)), locks_(&locks) {}
+  Layout& layout() const { return mapping_.as<Layout>(); }
+  void vacate_seats_of_the_dead();
+
+  Mapping mapping_;
+  LockFile* locks_;
+  MemberId self_ = MemberId::None;
+};
+
+}  // namespace hcasim::sim::fabric

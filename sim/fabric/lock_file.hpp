@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "sim/fabric/files.hpp"
+
+namespace hcasim::sim::fabric {
+
+/// Shared locks on single bytes of a file. The kernel drops them when the process dies or calls
+/// exec, and keeps them while it is stopped. They never conflict, so nobody ever waits for one.
+///
+/// They belong to the open file description, which a mapping of it keeps alive: a program that
+/// closes our descriptor, or opens and closes the same file, does not drop them.
+class LockFile {
+ public:
+  LockFile() = default;
+  /// `path` is where to open the file again, should the program close `file`.
+  LockFile(Descriptor file, std::string path);
+  LockFile(LockFile&&) noexcept = default;
+  LockFile& operator=(LockFile&&) noexcept = default;
+  ~LockFile() { close(); }
+
+  Status lock(off_t byte);
+  void unlock(off_t byte);
+  /// True also when that cannot be told.
+  bool is_locked_by_another(off_t byte);
+
+  void unlock_all();
+  /// Leaves the locks to whoever else has the description. Async-signal-safe.
+  void close() noexcept;
+
+ private:
+  bool is_our_file(int descriptor) const;
+  int descriptor();
+
+  Descriptor file_;
+  std::string path_;
+  dev_t device_ = 0;
+  ino_t inode_ = 0;
+};
+
+/// The same question, through a descriptor that is open for a moment.
+bool is_locked_by_another(int descriptor, off_t byte);
+
+}  // namespace hcasim::sim::fabric

@@ -1,0 +1,188 @@
+#include "sim/fabric/shared_fabric.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "sim/base/text.hpp"
+#include "sim/fabric/directory.hpp"
+#include "sim/fabric/incoming.hpp"
+#include "sim/fabric/link_files.hpp"
+#include "sim/fabric/outgoing.hpp"
+#include "sim/fabric/presence.hpp"
+
+namespace hcasim::sim {
+namespace fabric {
+namespace {
+
+constexpr size_t kMaxNameLength = 64;
+
+bool is_name_character(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '.' ||
+         c == '_' || c == '-';
+}
+
+/// Keeps a message short and on one line, and shows what a terminal would hide.
+std::string printable(std::string_view name) {
+  std::string shown;
+  for (const char c : name.substr(0, kMaxNameLength)) {
+    shown += c >= ' ' && c <= '~' ? std::string(1, c) : text("\\x{:02x}", static_cast<uint8_t>(c));
+  }
+  return name.size() > kMaxNameLength ? shown + "..." : shown;
+}
+
+/// File offsets have 63 bits, so a name is reduced by the largest prime below 2^62.
+off_t hold_byte(uint64_t name) {
+  constexpr uint64_t kPrime = (uint64_t{1} << 62) - 57;
+  return Directory::kFirstFreeByte + static_cast<off_t>(name % kPrime);
+}
+
+class Membership final : public SharedFabric {
+ public:
+  Membership(std::unique_ptr<Presence> presence, Directory directory, MemberId self)
+      : presence_(std::move(presence)),
+        path_(presence_->directory()),
+        directory_(std::move(directory)),
+        self_(self),
+        files_(presence_->directory(), directory_, self),
+        incoming_(directory_, files_, self),
+        outgoing_(directory_, files_),
+        bell_(&directory_.door_of(self).bell) {}
+  ~Membership() override { leave(); }
+
+  Status open_for_links() {
+    files_.remove_inboxes_of_the_departed();
+    return files_.create_inbox();
+  }
+
+  MemberId self() const override { return self_; }
+  bool is_alive(MemberId member) override {
+    return member == self_ || (!left_ && directory_.is_alive(member));
+  }
+
+  Result<uint32_t> claim_block() override { return directory_.claim_block(); }
+  MemberId owner_of(uint32_t number) const override { return directory_.owner_of(number); }
+  Result<Address> address_of(std::string_view host, std::string_view adapter) override {
+    return directory_.address_of(host, adapter);
+  }
+  const std::filesystem::path& directory() const override { return path_; }
+
+  Reservation reserve(MemberId to, size_t least, size_t most, WhenFull when_full) override {
+    return outgoing_.reserve(to, least, most, when_full);
+  }
+  void commit(size_t size) override { outgoing_.commit(size); }
+  bool has_unread(MemberId member) override { return outgoing_.has_unread(member); }
+  void flush() override { outgoing_.flush(); }
+
+  size_t receive(Receiver& receiver, size_t limit) override {
+    if (const uint32_t departures = directory_.departures(); departures != departures_seen_) {
+      departures_seen_ = departures;
+      incoming_.note_departures();
+      outgoing_.note_departures();
+    }
+    return incoming_.receive(receiver, limit);
+  }
+
+  void listen_to_multicast(bool listening) override { directory_.listen_to_multicast(listening); }
+  std::vector<MemberId> multicast_listeners() const override {
+    return left_ ? std::vector<MemberId>{} : directory_.multicast_listeners();
+  }
+
+  Status hold(uint64_t name) override {
+    if (!left_ && !holds_.contains(name)) HCASIM_CHECK(presence_->locks().lock(hold_byte(name)));
+    ++holds_[name];
+    return {};
+  }
+  void release(uint64_t name) override {
+    const auto found = holds_.find(name);
+    if (found == holds_.end() || --found->second != 0) return;
+    holds_.erase(found);
+    if (!left_) presence_->locks().unlock(hold_byte(name));
+  }
+  bool is_held(uint64_t name) override {
+    return holds_.contains(name) ||
+           (!left_ && presence_->locks().is_locked_by_another(hold_byte(name)));
+  }
+
+  void wait(Nanos limit, bool polled) override {
+    // Unless the program calls `flush` for us, the wake-ups that we hold back are ours to deliver.
+    if (!polled && outgoing_.is_holding_back()) limit = std::min(limit, Outgoing::kGrace);
+    Bell& bell = *bell_;
+    if (bell.lie_down(polled) && &bell == bell_ && !incoming_.has_news()) bell.sleep(limit, polled);
+    bell.get_up();
+  }
+  void wake() override { bell_.load()->ring(); }
+
+  void leave() override {
+    if (std::exchange(left_, true)) return;
+    outgoing_.close();
+    incoming_.close();
+    // The seat's bell passes to the next member.
+    bell_.exchange(&bell_after_leaving_)->ring();
+    directory_.vacate(self_);
+    files_.remove_inboxes_of_the_departed();
+    presence_->leave();
+  }
+  void abandon() noexcept override { presence_->locks().close(); }
+
+ private:
+  std::unique_ptr<Presence> presence_;
+  std::filesystem::path path_;
+  Directory directory_;
+  MemberId self_;
+  LinkFiles files_;
+  Incoming incoming_;
+  Outgoing outgoing_;
+  std::atomic<Bell*> bell_;
+  Bell bell_after_leaving_;
+  std::map<uint64_t, size_t> holds_;
+  uint32_t departures_seen_ = 0;
+  bool left_ = false;
+};
+
+/// Takes `presence` over once there is a membership to end it.
+Result<std::unique_ptr<SharedFabric>> become_member(std::unique_ptr<Presence>& presence) {
+  HCASIM_TRY(directory, Directory::open(presence->directory(), presence->locks()));
+  HCASIM_TRY(self, directory.take_seat());
+  auto membership = std::make_unique<Membership>(std::move(presence), std::move(directory), self);
+  HCASIM_CHECK(membership->open_for_links());
+  return membership;
+}
+
+Result<std::unique_ptr<SharedFabric>> join(std::string_view name, const std::string& root) {
+  HCASIM_TRY(entered, Presence::enter(root, name, Directory::create));
+  auto presence = std::make_unique<Presence>(std::move(entered));
+  auto membership = become_member(presence);
+  if (presence) presence->leave();
+  return membership;
+}
+
+}  // namespace
+}  // namespace fabric
+
+Status check_name(std::string_view what, std::string_view name) {
+  const char* flaw = nullptr;
+  if (name.empty()) {
+    flaw = "is empty";
+  } else if (name.size() > fabric::kMaxNameLength) {
+    flaw = "is too long";
+  } else if (!std::all_of(name.begin(), name.end(), fabric::is_name_character)) {
+    flaw = "has a character that is not allowed";
+  } else if (name.front() == '.') {
+    flaw = "begins with a dot";
+  }
+  if (flaw == nullptr) return {};
+  return Error{EINVAL, text("the {} name '{}' {}; use 1 to {} letters, digits, '-', '_' or '.'",
+                            what, fabric::printable(name), flaw, fabric::kMaxNameLength)};
+}
+
+Result<std::unique_ptr<SharedFabric>> SharedFabric::join(std::string_view name,
+                                                         const std::filesystem::path& root) {
+  HCASIM_CHECK(check_name("fabric", name));
+  auto membership = fabric::join(name, root.string());
+  if (membership) return membership;
+  const Error& error = membership.error();
+  return Error{error.code,
+               text("cannot join the fabric '{}' in {}: {}", name, root.string(), error.why)};
+}
+
+}  // namespace hcasim::sim
