@@ -4,4 +4,27 @@ project(hcasim VERSION 0.1.0 LANGUAGES C CXX
 
 include(cmake/Settings.cmake)
 
+macro(hcasim_add_present)
+  foreach(folder ${ARGN})
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+      add_subdirectory(${folder})
+    endif()
+  endforeach()
+endmacro()
+
 add_subdirectory(sim)
+if(NOT TARGET hcasim_fabric)
+  hcasim_add_present(sim/fabric)
+endif()
+add_subdirectory(abi)
+if(HCASIM_BUILD_LAUNCHER)
+  add_subdirectory(cli)
+endif()
+
+if(HCASIM_BUILD_EXAMPLES)
+  hcasim_add_present(examples)
+endif()
+if(HCASIM_BUILD_TESTS)
+  enable_testing()
+  hcasim_add_present(tests bench)
+endif()

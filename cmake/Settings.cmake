@@ -1,6 +1,14 @@
 # Options, dependencies and the compiler settings that all of our targets share.
 
-option(HCASIM_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+include(CMakeDependentOption)
+include(GNUInstallDirs)
+
+option(HCASIM_BUILD_LAUNCHER "Build the hcasim command" ${PROJECT_IS_TOP_LEVEL})
+cmake_dependent_option(HCASIM_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL}
+                       HCASIM_BUILD_LAUNCHER OFF)
+cmake_dependent_option(HCASIM_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL}
+                       HCASIM_BUILD_EXAMPLES OFF)
+option(HCASIM_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(HCASIM_WERROR "Treat compiler warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -8,18 +16,26 @@ if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
   endif()
+else()
+  # We stand in for the kernel and the hardware, which the enclosing project's lack of a build type
+  # would not slow down and its sanitizers would not look into.
+  add_compile_options($<$<CONFIG:>:-O2> -fno-sanitize=all)
+  add_link_options(-fno-sanitize=all)
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 find_package(Threads REQUIRED)
-find_package(Boost 1.74 REQUIRED)
+find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(fmt REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs libmlx5 libmlx4)
 
 add_library(hcasim_settings INTERFACE)
 target_include_directories(hcasim_settings INTERFACE ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,41 @@
+find_package(GTest REQUIRED CONFIG)
+include(GoogleTest)
+
+# The tests spend their time in the library, and compile several times faster this way.
+add_compile_options(-O0 -U_FORTIFY_SOURCE)
+
+# hcasim_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...] [TIMEOUT seconds])
+#
+# A GoogleTest program, each of whose cases ctest runs in a process of its own. The macro
+# HCASIM_LAUNCHER is the launcher's path. The label `verbs` marks tests that go through rdma-core.
+function(hcasim_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" TIMEOUT "SOURCES;LIBRARIES;LABELS")
+  if(NOT test_TIMEOUT)
+    set(test_TIMEOUT 180)
+  endif()
+  add_executable(${name} ${test_SOURCES})
+  target_link_libraries(${name} PRIVATE
+    hcasim_settings ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE HCASIM_LAUNCHER="$<TARGET_FILE:hcasim_cli>")
+  add_dependencies(${name} hcasim_cli)
+
+  # gtest_discover_tests cannot pass a list on. ctest matches labels by regular expression, so
+  # one joined label selects the same tests.
+  list(JOIN test_LABELS "," labels)
+  if(labels)
+    set(labels LABELS ${labels})
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
+                       PROPERTIES TIMEOUT ${test_TIMEOUT} ${labels})
+endfunction()
+
+add_subdirectory(process)
+hcasim_add_present(support sim)
+get_directory_property(added SUBDIRECTORIES)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim/CMakeLists.txt)
+  get_directory_property(added DIRECTORY sim SUBDIRECTORIES)
+endif()
+if(NOT ${CMAKE_CURRENT_SOURCE_DIR}/sim/fabric IN_LIST added)
+  hcasim_add_present(sim/fabric)
+endif()
+hcasim_add_present(abi cli packaging e2e/device e2e/transport e2e/processes e2e/tools)

@@ -1,0 +1,2 @@
+add_library(hcasim_test_process STATIC process.cpp temp_dir.cpp)
+target_link_libraries(hcasim_test_process PUBLIC hcasim_settings)
