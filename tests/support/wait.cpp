@@ -11,33 +11,23 @@ namespace hcasim::test {
 namespace {
 
 void wait_until_readable(int descriptor) {
-  if (!eventually([descriptor] { return is_readable(descriptor); })) {
+  if (!eventually([descriptor] { return is_readable(descriptor); }, kDeadline)) {
     throw std::runtime_error("no event came before the deadline");
   }
 }
 
 }  // namespace
 
-bool eventually(const std::function<bool()>& condition, std::chrono::seconds deadline) {
+Completion wait_for(const std::function<std::optional<Completion>()>& attempt) {
   // Spinning for longer would keep the device's thread off a busy machine's cores.
   constexpr int kSpins = 200;
-  for (int spin = 0; spin < kSpins; ++spin) {
-    if (condition()) return true;
+  const auto end = std::chrono::steady_clock::now() + kDeadline;
+  for (int tries = 0;; ++tries) {
+    const bool is_last = std::chrono::steady_clock::now() > end;
+    if (const std::optional<Completion> completion = attempt()) return *completion;
+    if (is_last) throw std::runtime_error("no completion came before the deadline");
+    if (tries > kSpins) std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
-  const auto end = std::chrono::steady_clock::now() + deadline;
-  while (std::chrono::steady_clock::now() < end) {
-    if (condition()) return true;
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
-  }
-  return condition();
-}
-
-Completion wait_for(const std::function<std::optional<Completion>()>& attempt) {
-  std::optional<Completion> completion;
-  if (eventually([&] { return (completion = attempt()).has_value(); }) && completion) {
-    return *completion;
-  }
-  throw std::runtime_error("no completion came before the deadline");
 }
 
 std::optional<Completion> poll_once(ibv_cq* cq) {

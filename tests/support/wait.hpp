@@ -1,21 +1,19 @@
 #pragma once
 
-// Waiting, with a deadline generous enough for a loaded machine.
+// Waiting, with a deadline generous enough for a loaded machine. For any other condition there is
+// `eventually`.
 
 #include <chrono>
 #include <functional>
 #include <optional>
 #include <string_view>
 
+#include "tests/process/process.hpp"
 #include "tests/support/request.hpp"
 
 namespace hcasim::test {
 
 inline constexpr std::chrono::seconds kDeadline{20};
-
-/// False if the deadline passes first.
-[[nodiscard]] bool eventually(const std::function<bool()>& condition,
-                              std::chrono::seconds deadline = kDeadline);
 
 /// Repeats `attempt` until it yields a completion. Throws at the deadline.
 Completion wait_for(const std::function<std::optional<Completion>()>& attempt);
