@@ -42,6 +42,16 @@ class DeviceTest : public testing::TestWithParam<Target> {
   static EndpointOptions options(EndpointOptions base = {});
 };
 
+/// A test that starts with a connected pair.
+class PairTest : public DeviceTest {
+ protected:
+  Pair pair_{device(), options()};
+  Endpoint& requester_ = pair_.requester;
+  Endpoint& responder_ = pair_.responder;
+  Buffer& local_ = requester_.buffer;
+  Buffer& remote_ = responder_.buffer;
+};
+
 testing::AssertionResult has_status(const Completion& completion, ibv_wc_status status);
 testing::AssertionResult succeeded(const Completion& completion);
 /// Lets the device run, then finds both of the endpoint's CQs empty.

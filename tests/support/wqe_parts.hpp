@@ -12,6 +12,9 @@ namespace hcasim::test {
 /// WQE sizes are counted in these.
 inline constexpr size_t kSegmentSize = 16;
 inline constexpr size_t kBlockSize = 64;
+/// Where the control segment of either family has the opcode and the size.
+inline constexpr size_t kWqeOpcodeByte = 3;
+inline constexpr size_t kWqeSizeByte = 7;
 inline constexpr uint32_t kInlineFlag = 1U << 31;
 inline constexpr uint32_t k24Bits = 0xff'ffff;
 
