@@ -39,7 +39,7 @@ Status Directory::create(const std::string& fabric_path, int parent) {
 
 Result<Directory> Directory::open(const std::string& fabric_path, LockFile& locks) {
   const std::string path = segment_path(fabric_path);
-  HCASIM_TRY(file, Descriptor::open(path, O_RDWR));
+  HCASIM_TRY(file, open_file(path, O_RDWR));
   HCASIM_TRY(mapping, Mapping::of(file.get(), path, sizeof(Header), kLargestOfAnyVersion));
   const Header header = mapping.as<Header>();
   if (header.magic == kMagic && header.version != kVersion) {

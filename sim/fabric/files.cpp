@@ -38,14 +38,10 @@ Error file_error(std::string_view action, std::string_view path, int code) {
   return {code, text("cannot {} {}: {}", action, path, cause)};
 }
 
-Result<Descriptor> Descriptor::open(const std::string& path, int flags, int parent) {
+Result<Descriptor> open_file(const std::string& path, int flags, int parent) {
   const int number = openat(parent, path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW, 0600);
   if (number < 0) return file_error("open", path);
   return Descriptor(number);
-}
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
 }
 
 Mapping::Mapping() = default;
@@ -54,7 +50,7 @@ Mapping& Mapping::operator=(Mapping&&) noexcept = default;
 Mapping::~Mapping() = default;
 
 Result<Mapping> Mapping::create(const std::string& path, size_t size, int parent) {
-  HCASIM_TRY(file, Descriptor::open(path, O_RDWR | O_CREAT | O_EXCL, parent));
+  HCASIM_TRY(file, open_file(path, O_RDWR | O_CREAT | O_EXCL, parent));
   auto mapping = allocate_and_map(file.get(), path, size);
   if (!mapping) unlinkat(parent, path.c_str(), 0);
   return mapping;
@@ -88,7 +84,7 @@ Result<Mapping> Mapping::allocate_and_map(int descriptor, std::string_view path,
 }
 
 Result<std::vector<std::string>> list_directory(const std::string& path, int parent) {
-  HCASIM_TRY(directory, Descriptor::open(path, O_RDONLY | O_DIRECTORY, parent));
+  HCASIM_TRY(directory, open_file(path, O_RDONLY | O_DIRECTORY, parent));
   const std::unique_ptr<DIR, void (*)(DIR*)> stream(fdopendir(directory.get()),
                                                     [](DIR* open) { closedir(open); });
   if (!stream) return file_error("list", path);

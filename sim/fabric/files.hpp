@@ -7,9 +7,9 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "sim/base/descriptor.hpp"
 #include "sim/base/result.hpp"
 
 namespace boost::interprocess {
@@ -21,26 +21,9 @@ namespace hcasim::sim::fabric {
 /// "cannot `action` `path`: " and what `code` means.
 Error file_error(std::string_view action, std::string_view path, int code = errno);
 
-/// A descriptor that is closed on exec and on destruction.
-class Descriptor {
- public:
-  /// Follows no symbolic link at the end of `path`. A new file is for its owner alone.
-  static Result<Descriptor> open(const std::string& path, int flags, int parent = AT_FDCWD);
-
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(other.release()) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int get() const { return number_; }
-  int release() { return std::exchange(number_, -1); }
-
- private:
-  int number_;
-};
+/// Follows no symbolic link at the end of `path`. The descriptor is closed on exec, and a new file
+/// is for its owner alone.
+Result<Descriptor> open_file(const std::string& path, int flags, int parent = AT_FDCWD);
 
 /// A whole file in memory. Every page is allocated first, since touching a hole of a full tmpfs
 /// is a SIGBUS. It needs no descriptor, and a forked child does not inherit it.

@@ -86,7 +86,7 @@ Status LinkFiles::collect(std::vector<Offer>& offers) {
       if (!directory_.is_seated(from)) unlink(path.c_str());
       continue;
     }
-    HCASIM_TRY(file, Descriptor::open(path, O_RDWR));
+    HCASIM_TRY(file, open_file(path, O_RDWR));
     auto memory = Mapping::of(file.get(), path, kSmallestLink, kLargestLink);
     if (memory || memory.error().code == EBADMSG) unlink(path.c_str());
     if (!memory) return memory.error();

@@ -71,7 +71,7 @@ bool LockFile::is_our_file(int descriptor) const {
 int LockFile::descriptor() {
   if (!is_our_file(file_.get())) {
     file_.release();  // The number is the program's now.
-    if (auto file = Descriptor::open(path_, O_RDWR)) file_ = out_of_the_way(std::move(*file));
+    if (auto file = open_file(path_, O_RDWR)) file_ = out_of_the_way(std::move(*file));
   }
   return file_.get();
 }

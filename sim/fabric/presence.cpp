@@ -40,7 +40,7 @@ std::string random_name() {
 
 /// Anybody may create the name once it is removed, so all work goes through this descriptor.
 Result<Descriptor> open_home(const std::string& path) {
-  HCASIM_TRY(home, Descriptor::open(path, O_PATH));
+  HCASIM_TRY(home, open_file(path, O_PATH));
   struct stat status {};
   if (fstat(home.get(), &status) != 0) return file_error("examine", path);
 
@@ -61,7 +61,7 @@ Result<Mapping> map_gate(const Descriptor& file, std::string_view path) {
 }
 
 bool close_if_deserted(int home, const std::string& instance) {
-  const auto file = Descriptor::open(gate_path(instance), O_RDWR, home);
+  const auto file = open_file(gate_path(instance), O_RDWR, home);
   if (!file) return file.error().code == ENOENT || file.error().code == ENOTDIR;
   if (is_locked_by_another(file->get(), kPresentByte)) return false;
 
@@ -150,7 +150,7 @@ Result<Presence> try_to_enter(const std::string& root, const std::string& name,
   HCASIM_TRY(instance, find_instance(home.get(), name));
 
   const std::string directory = text("{}/{}", path, instance);
-  HCASIM_TRY(file, Descriptor::open(gate_path(instance), O_RDWR, home.get()));
+  HCASIM_TRY(file, open_file(gate_path(instance), O_RDWR, home.get()));
   HCASIM_TRY(gate, map_gate(file, gate_path(directory)));
   LockFile locks(std::move(file), gate_path(directory));
   HCASIM_CHECK(locks.lock(kPresentByte));
