@@ -1,0 +1,10 @@
+find_package(benchmark REQUIRED)
+
+add_executable(hcasim_bench main.cpp measures.cpp table.cpp)
+target_link_libraries(hcasim_bench PRIVATE
+  hcasim_settings hcasim_test_support hcasim_test_server_client
+  benchmark::benchmark fmt::fmt Threads::Threads)
+target_compile_definitions(hcasim_bench PRIVATE HCASIM_LAUNCHER="$<TARGET_FILE:hcasim_cli>")
+add_dependencies(hcasim_bench hcasim_cli)
+
+add_custom_target(bench COMMAND hcasim_bench USES_TERMINAL)

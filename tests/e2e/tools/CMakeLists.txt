@@ -1,0 +1,18 @@
+add_library(hcasim_test_server_client STATIC server_client.cpp)
+target_link_libraries(hcasim_test_server_client PUBLIC hcasim_test_process)
+
+hcasim_add_test(tools_test SOURCES examples_test.cpp stock_tools_test.cpp
+                LIBRARIES hcasim_test_server_client LABELS verbs)
+target_compile_definitions(tools_test PRIVATE
+  MLX5_EXAMPLE="$<TARGET_FILE:mlx5_write>" MLX4_EXAMPLE="$<TARGET_FILE:mlx4_write>")
+add_dependencies(tools_test mlx5_write mlx4_write)
+
+function(add_pyverbs_suite profile passes)
+  add_test(NAME pyverbs.${profile}
+    COMMAND hcasim_cli run --private --device ${profile} --
+            ${CMAKE_CURRENT_SOURCE_DIR}/pyverbs/run_suite.py ${profile} --at-least ${passes})
+  set_tests_properties(pyverbs.${profile} PROPERTIES LABELS verbs SKIP_RETURN_CODE 77 TIMEOUT 900)
+endfunction()
+
+add_pyverbs_suite(connectx6 105)
+add_pyverbs_suite(connectx3 70)
