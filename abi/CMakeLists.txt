@@ -1,6 +1,6 @@
 # What the launcher shares with the library.
-add_library(hcasim_config STATIC config.cpp)
-target_link_libraries(hcasim_config PUBLIC hcasim_base $<TARGET_NAME_IF_EXISTS:hcasim_fabric>)
+add_library(hcasim_config STATIC adapters.cpp config.cpp user_text.cpp)
+target_link_libraries(hcasim_config PUBLIC hcasim_base hcasim_fabric)
 
 # The kernel's side, without the hooks that lead to it. It takes layouts from rdma-core's headers
 # but does not link its libraries.
@@ -8,7 +8,6 @@ add_library(hcasim_abi OBJECT)
 file(GLOB own_sources CONFIGURE_DEPENDS machine.cpp libc/*.cpp sysfs/*.cpp)
 list(FILTER own_sources EXCLUDE REGEX "_hooks.cpp$")
 target_sources(hcasim_abi PRIVATE ${own_sources})
-target_include_directories(hcasim_abi SYSTEM PUBLIC ${verbs_INCLUDE_DIRS})
 target_link_libraries(hcasim_abi PUBLIC hcasim_config $<TARGET_NAME_IF_EXISTS:hcasim_sim> ${CMAKE_DL_LIBS})
 hcasim_add_present(runtime uverbs mlx4 mlx5)
 
@@ -17,7 +16,9 @@ add_library(hcasim SHARED ${hook_sources})
 add_library(hcasim::hcasim ALIAS hcasim)
 target_link_libraries(hcasim PRIVATE hcasim_abi)
 # Each hook is defined under its own name, which these macros would have libc's headers change.
-target_compile_options(hcasim PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -U_TIME_BITS)
+target_compile_options(hcasim PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -U_TIME_BITS
+  # Programs do pass null where libc declares that they may not, and expect EFAULT.
+  -fno-delete-null-pointer-checks)
 target_link_options(hcasim
   PRIVATE LINKER:-z,nodelete LINKER:--as-needed
           "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"

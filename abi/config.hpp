@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "sim/base/profile.hpp"
@@ -9,11 +11,20 @@
 
 namespace hcasim::abi {
 
+/// As many as Linux has fixed uverbs device numbers for.
+inline constexpr size_t kMaxDevices = 32;
+
+inline constexpr const char* kFabricVariable = "HCASIM_FABRIC";
+inline constexpr const char* kPrivateVariable = "HCASIM_PRIVATE";
+
 /// What the HCASIM_* variables ask for. The launcher's options set the same variables.
 struct Config {
   std::vector<const sim::Profile*> devices;
+  /// Empty if none was named.
   std::string fabric;
-  std::string host;
+  /// Asks for a new fabric, whatever `fabric` says.
+  bool private_fabric = false;
+  std::string host = "localhost";
   /// 32 or 64, like the mlx4_core parameter enable_64b_cqe_eqe.
   uint32_t mlx4_cqe_size = 64;
   /// Hands libmlx5 a fixed set of UARs when it opens the device, as Linux before 5.7 did.
@@ -21,5 +32,28 @@ struct Config {
 
   static Result<Config> from_environment();
 };
+
+/// One thing that a user can choose, by an option of the launcher or by a variable.
+struct Setting {
+  enum class Form : uint8_t { Flag, Value, List };
+
+  const char* option;
+  const char* variable;
+  Form form;
+  const char* value_name;
+  const char* help;
+  /// Takes text that is neither blank nor padded.
+  Status (*parse)(Config& config, std::string_view value);
+
+  /// Blank text changes nothing.
+  Status apply(Config& config, std::string_view value) const;
+  Status apply_variable(Config& config) const;
+};
+
+std::span<const Setting> settings();
+const Setting& setting_of(std::string_view variable);
+
+/// A fabric name that nobody else has.
+std::string new_private_fabric_name();
 
 }  // namespace hcasim::abi

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -26,11 +27,17 @@ class Machine {
   void at_exit(void (*stop)()) { at_exit_ = stop; }
 
  private:
+  friend class MachineSlot;
+
   Config config_;
   std::vector<sim::AdapterIdentity> adapters_;
   std::unique_ptr<sim::SharedFabric> fabric_;
-  void (*at_exit_)() = nullptr;
+  std::atomic<void (*)()> at_exit_{nullptr};
+  /// The parent process's, kept within a leak checker's sight.
+  Machine* inherited_ = nullptr;
 };
+
+inline constexpr unsigned kUverbsMajor = 231;
 
 /// The device number of /dev/infiniband/uverbs`index`.
 dev_t uverbs_device_number(size_t index);

@@ -35,9 +35,18 @@ find_package(Threads REQUIRED)
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs libmlx5 libmlx4)
+# The library needs only rdma-core's headers. The prefix keeps out of an enclosing project's way.
+pkg_check_modules(hcasim_verbs REQUIRED libibverbs)
+if(HCASIM_BUILD_EXAMPLES)
+  pkg_check_modules(verbs REQUIRED IMPORTED_TARGET libibverbs libmlx5 libmlx4)
+endif()
 
 add_library(hcasim_settings INTERFACE)
 target_include_directories(hcasim_settings INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(hcasim_settings INTERFACE
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${HCASIM_WERROR}>:-Werror>)
+target_include_directories(hcasim_settings SYSTEM INTERFACE ${hcasim_verbs_INCLUDE_DIRS})
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
+  # This release sees an overlap in ordinary uses of std::string.
+  target_compile_options(hcasim_settings INTERFACE -Wno-restrict)
+endif()

@@ -27,4 +27,19 @@ class OpenFile {
 Status track_descriptor(int descriptor, std::shared_ptr<OpenFile> file);
 std::shared_ptr<OpenFile> find_descriptor(int descriptor);
 
+// The rest is for the hooks. Each keeps errno, and takes no lock for a descriptor that is not ours.
+
+std::optional<dev_t> device_number_of(int descriptor) noexcept;
+/// What ioctl returns, with errno set on failure, or nothing if the descriptor is not ours.
+std::optional<int> serve_verbs_ioctl(int descriptor, void* header) noexcept;
+
+void before_close(unsigned first, unsigned last) noexcept;
+/// Sets aside what we knew of `descriptor` if it was closed where no hook could see it. The file
+/// is not let go of here, since the caller may be our own code, with its locks held.
+void verify_descriptor(int descriptor) noexcept;
+/// `copy` must have been verified since it last held a file that is gone.
+void after_duplicate(int original, int copy) noexcept;
+/// Lets go of the files that were set aside.
+void release_lost_descriptors() noexcept;
+
 }  // namespace hcasim::abi

@@ -3,9 +3,13 @@
 #include <dlfcn.h>
 
 #include <atomic>
+#include <cstddef>
 
 /// Marks a function that takes the place of libc's or libibverbs's.
 #define HCASIM_HOOK extern "C" __attribute__((visibility("default")))
+
+/// The definition of the libc function `name` that our hook hides.
+#define HCASIM_NEXT(name) reinterpret_cast<decltype(&::name)>(hcasim::abi::EarlyNext<#name>::get())
 
 namespace hcasim::abi {
 
@@ -28,6 +32,29 @@ class Next {
  private:
   const char* name_;
   std::atomic<Function*> function_{nullptr};
+};
+
+template <size_t Size>
+struct SymbolName {
+  constexpr SymbolName(const char (&name)[Size]) {
+    for (size_t i = 0; i < Size; ++i) letters[i] = name[i];
+  }
+  char letters[Size]{};
+};
+
+/// A Next that is also looked up as the library loads. Later, dlsym could meet a signal handler or
+/// a forked child, or clear an error that the program has yet to fetch with dlerror.
+template <SymbolName Name>
+class EarlyNext {
+ public:
+  static void* get() {
+    static_cast<void>(&at_load_);
+    return next_.get();
+  }
+
+ private:
+  static inline constinit Next<void> next_{Name.letters};
+  static inline void* const at_load_ = next_.get();
 };
 
 }  // namespace hcasim::abi

@@ -1,0 +1,167 @@
+#include "abi/config.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "abi/user_text.hpp"
+#include "sim/base/text.hpp"
+#include "sim/base/time.hpp"
+#include "sim/fabric/shared_fabric.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+constexpr std::string_view kDefaultProfile = "connectx6";
+
+/// Makes "ConnectX-6" and "connectx6" the same word, in any locale.
+std::string folded(std::string_view value) {
+  std::string word;
+  for (const char letter : value) {
+    if (letter == ' ' || letter == '\t' || letter == '-' || letter == '_') continue;
+    word += letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  }
+  return word;
+}
+
+/// The place of `value` among `valid`.
+Result<size_t> choose(std::string_view what, std::string_view value,
+                      const std::vector<std::string>& valid) {
+  const auto found = std::find(valid.begin(), valid.end(), folded(value));
+  if (found != valid.end()) return static_cast<size_t>(found - valid.begin());
+  return Error{EINVAL, text("unknown {} {}; the valid ones are {}", what, in_quotes(value),
+                            join(valid, ", "))};
+}
+
+Status check_link_layer(std::string_view link) {
+  const std::string word = folded(link);
+  if (word == "ib" || word == "infiniband") return {};
+  if (word == "eth" || word == "ethernet" || word == "roce") {
+    return Error{EOPNOTSUPP, "Ethernet (RoCE) ports are not modelled; the valid link layer is ib"};
+  }
+  return Error{EINVAL, text("unknown link layer {}; the valid one is ib", in_quotes(link))};
+}
+
+Result<const sim::Profile*> parse_device(std::string_view device) {
+  std::vector<std::string> names;
+  for (const sim::Profile& profile : sim::profiles()) names.emplace_back(profile.name);
+
+  const size_t colon = device.find(':');
+  HCASIM_TRY(index, choose("device profile", device.substr(0, colon), names));
+  if (colon != std::string_view::npos) {
+    HCASIM_CHECK(check_link_layer(device.substr(colon + 1)));
+  }
+  return &sim::profiles()[index];
+}
+
+Status parse_devices(Config& config, std::string_view value) {
+  // A space parts two devices, unless it lies within one, as in "ConnectX 6".
+  std::vector<std::string_view> devices;
+  for (const std::string_view item : split(value, ",\n")) {
+    const std::vector<std::string_view> words = split(item, " \t");
+    const auto is_device = [](std::string_view word) { return bool(parse_device(word)); };
+    if (std::all_of(words.begin(), words.end(), is_device)) {
+      devices.insert(devices.end(), words.begin(), words.end());
+    } else {
+      devices.push_back(item);
+    }
+  }
+  if (devices.size() > kMaxDevices) {
+    return Error{EINVAL,
+                 text("{} devices, but a host has at most {}", devices.size(), kMaxDevices)};
+  }
+  for (const std::string_view device : devices) {
+    HCASIM_TRY(profile, parse_device(device));
+    config.devices.push_back(profile);
+  }
+  return {};
+}
+
+Status parse_fabric(Config& config, std::string_view value) {
+  config.fabric = value;
+  return sim::check_name("fabric", value);
+}
+
+Status parse_private(Config& config, std::string_view value) {
+  HCASIM_TRY(index, choose("value", value, {"0", "1", "no", "yes", "false", "true", "off", "on"}));
+  config.private_fabric = index % 2 == 1;
+  return {};
+}
+
+Status parse_host(Config& config, std::string_view value) {
+  config.host = value;
+  return sim::check_name("host", value);
+}
+
+Status parse_cqe_size(Config& config, std::string_view value) {
+  // `choose` would drop a minus sign.
+  if (value != "32" && value != "64") {
+    return Error{EINVAL, text("unknown CQE size {}; the valid ones are 32, 64", in_quotes(value))};
+  }
+  config.mlx4_cqe_size = value == "32" ? 32 : 64;
+  return {};
+}
+
+Status parse_uars(Config& config, std::string_view value) {
+  HCASIM_TRY(index, choose("UAR mode", value, {"dynamic", "static"}));
+  config.mlx5_static_uars = index == 1;
+  return {};
+}
+
+using Form = Setting::Form;
+
+constexpr std::array kSettings{
+    Setting{"--device", "HCASIM_DEVICES", Form::List, "PROFILE",
+            "Add an adapter; repeatable (default: one connectx6)", parse_devices},
+    Setting{"--fabric", kFabricVariable, Form::Value, "NAME", "Join this fabric (default: default)",
+            parse_fabric},
+    Setting{"--private", kPrivateVariable, Form::Flag, "",
+            "Make a fabric for this command and its children alone", parse_private},
+    Setting{"--host", "HCASIM_HOST", Form::Value, "NAME",
+            "Be this host of the fabric (default: localhost)", parse_host},
+    Setting{"--mlx4-cqe-size", "HCASIM_MLX4_CQE_SIZE", Form::Value, "32|64",
+            "Bytes in an mlx4 CQE (default: 64)", parse_cqe_size},
+    Setting{"--mlx5-uars", "HCASIM_MLX5_UARS", Form::Value, "dynamic|static",
+            "How libmlx5 gets its doorbell pages (default: dynamic)", parse_uars},
+};
+
+}  // namespace
+
+Status Setting::apply(Config& config, std::string_view value) const {
+  value = trimmed(value);
+  return value.empty() ? Status{} : parse(config, value);
+}
+
+Status Setting::apply_variable(Config& config) const {
+  const char* value = std::getenv(variable);
+  const Status applied = apply(config, value != nullptr ? value : "");
+  if (applied) return {};
+  return Error{applied.error().code, text("{}: {}", variable, applied.error().why)};
+}
+
+std::span<const Setting> settings() { return kSettings; }
+
+const Setting& setting_of(std::string_view variable) {
+  return *std::find_if(kSettings.begin(), kSettings.end(),
+                       [&](const Setting& setting) { return setting.variable == variable; });
+}
+
+Result<Config> Config::from_environment() {
+  Config config;
+  for (const Setting& setting : kSettings) {
+    HCASIM_CHECK(setting.apply_variable(config));
+  }
+  if (config.devices.empty()) {
+    HCASIM_CHECK(parse_devices(config, kDefaultProfile));
+  }
+  return config;
+}
+
+std::string new_private_fabric_name() {
+  // The time tells apart processes with one id, in turn or in containers that share /dev/shm.
+  return text("private-{}-{:x}", getpid(), read_host_clock(CLOCK_REALTIME).count());
+}
+
+}  // namespace hcasim::abi

@@ -1,0 +1,124 @@
+// Hooks for the calls that open a file by name.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+
+#include "abi/libc/descriptors.hpp"
+#include "abi/libc/next.hpp"
+#include "abi/libc/process.hpp"
+#include "abi/libc/route.hpp"
+#include "abi/uverbs/open.hpp"
+#include "sim/base/text.hpp"
+
+using namespace hcasim;
+using namespace hcasim::abi;
+
+namespace {
+
+Result<int> try_open_device(size_t index, int flags) noexcept try {
+  if (in_borrowed_memory()) return Error{EACCES};
+  const OwnWork own_work;
+  release_lost_descriptors();
+  Result<int> opened = open_uverbs(index, flags);
+  if (!opened && !opened.error().why.empty()) print_error(opened.error().why);
+  return opened;
+} catch (const std::exception&) {
+  return Error{ENOMEM};
+}
+
+int open_device(size_t index, int flags) {
+  const Result<int> opened = try_open_device(index, flags);
+  if (opened) return *opened;
+  errno = opened.error().code;
+  return -1;
+}
+
+bool writes(int flags) {
+  return (flags & O_ACCMODE) != O_RDONLY || (flags & (O_CREAT | O_TRUNC)) != 0;
+}
+
+/// `next` opens the path that it is given.
+template <class Open>
+int open_path(int directory, const char* path, int flags, Open next) {
+  const Route route(path, follow_unless(flags & O_NOFOLLOW), directory);
+  if (!route.simulated() || (flags & O_PATH) != 0) return next(route.path());
+  if (const std::optional<size_t> index = route.device_index()) {
+    // These fail alike on the node and on the file that stands for it.
+    const bool fails = (flags & O_DIRECTORY) != 0 || ((flags & O_CREAT) && (flags & O_EXCL));
+    return fails ? next(route.path()) : open_device(*index, flags);
+  }
+  return writes(flags) ? route.refuse_change(EACCES, (flags & O_CREAT) != 0) : next(route.path());
+}
+
+int flags_of(const char* mode) {
+  const bool reads = mode[0] == 'r';
+  const int access = std::strchr(mode, '+') != nullptr ? O_RDWR : reads ? O_RDONLY : O_WRONLY;
+  return access | (reads ? 0 : O_CREAT) | (std::strchr(mode, 'e') != nullptr ? O_CLOEXEC : 0);
+}
+
+/// `next` also gets `stream`, if there is one to reopen.
+template <class Open, class... Stream>
+FILE* open_stream(Open next, const char* path, const char* mode, Stream... stream) {
+  const Route route(path);
+  if (!route.simulated()) return next(route.path(), mode, stream...);
+  const int flags = flags_of(mode);
+  if (const std::optional<size_t> index = route.device_index(); index && sizeof...(stream) == 0) {
+    const int descriptor = open_device(*index, flags);
+    return descriptor < 0 ? nullptr : fdopen(descriptor, mode);
+  }
+  if (!writes(flags)) return next(route.path(), mode, stream...);
+  route.refuse_change(EACCES, (flags & O_CREAT) != 0);
+  return nullptr;
+}
+
+bool takes_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
+
+}  // namespace
+
+#define HCASIM_MODE_ARGUMENT()                                      \
+  va_list list;                                                     \
+  va_start(list, flags);                                            \
+  const mode_t mode = takes_mode(flags) ? va_arg(list, mode_t) : 0; \
+  va_end(list)
+
+// Programs built with _FILE_OFFSET_BITS=64 call the second set, and fortified ones the _2 forms.
+#define HCASIM_OPEN_HOOKS(bits)                                                               \
+  HCASIM_HOOK int open##bits(const char* path, int flags, ...) {                              \
+    HCASIM_MODE_ARGUMENT();                                                                   \
+    return open_path(AT_FDCWD, path, flags, [&](const char* real) {                           \
+      return HCASIM_NEXT(open##bits)(real, flags, mode);                                      \
+    });                                                                                       \
+  }                                                                                           \
+  HCASIM_HOOK int openat##bits(int directory, const char* path, int flags, ...) {             \
+    HCASIM_MODE_ARGUMENT();                                                                   \
+    return open_path(directory, path, flags, [&](const char* real) {                          \
+      return HCASIM_NEXT(openat##bits)(directory, real, flags, mode);                         \
+    });                                                                                       \
+  }                                                                                           \
+  HCASIM_HOOK int __open##bits##_2(const char* path, int flags) {                             \
+    return open_path(AT_FDCWD, path, flags, [&](const char* real) {                           \
+      return HCASIM_NEXT(__open##bits##_2)(real, flags);                                      \
+    });                                                                                       \
+  }                                                                                           \
+  HCASIM_HOOK int __openat##bits##_2(int directory, const char* path, int flags) {            \
+    return open_path(directory, path, flags, [&](const char* real) {                          \
+      return HCASIM_NEXT(__openat##bits##_2)(directory, real, flags);                         \
+    });                                                                                       \
+  }                                                                                           \
+  HCASIM_HOOK int creat##bits(const char* path, mode_t mode) {                                \
+    return open_path(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC,                            \
+                     [&](const char* real) { return HCASIM_NEXT(creat##bits)(real, mode); }); \
+  }                                                                                           \
+  HCASIM_HOOK FILE* fopen##bits(const char* path, const char* mode) {                         \
+    return open_stream(HCASIM_NEXT(fopen##bits), path, mode);                                 \
+  }                                                                                           \
+  HCASIM_HOOK FILE* freopen##bits(const char* path, const char* mode, FILE* stream) {         \
+    return open_stream(HCASIM_NEXT(freopen##bits), path, mode, stream);                       \
+  }
+
+HCASIM_OPEN_HOOKS()
+HCASIM_OPEN_HOOKS(64)

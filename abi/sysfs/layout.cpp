@@ -1,0 +1,218 @@
+#include "abi/sysfs/layout.hpp"
+
+#include <sys/sysinfo.h>
+#include <sys/sysmacros.h>
+
+#include <boost/endian/conversion.hpp>
+#include <rdma/ib_user_verbs.h>
+#include <rdma/mlx4-abi.h>
+#include <rdma/mlx5-abi.h>
+
+#include "abi/machine.hpp"
+#include "abi/sysfs/mounts.hpp"
+#include "abi/user_text.hpp"
+#include "sim/base/text.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+using Kind = TreeEntry::Kind;
+
+constexpr uint32_t kInfinibandControllerClass = 0x020700;
+constexpr uint16_t kSubsystemDevice = 0x0001;  // assumed
+
+/// Adds entries below one path.
+class Folder {
+ public:
+  Folder(std::vector<TreeEntry>& entries, std::string path)
+      : entries_(entries), path_(std::move(path)) {}
+
+  const std::string& path() const { return path_; }
+  Folder operator/(std::string_view name) const { return {entries_, text("{}/{}", path_, name)}; }
+
+  void add(Kind kind, std::string_view name, std::string content = {}) const {
+    entries_.push_back({kind, (*this / name).path_, std::move(content)});
+  }
+  void line(std::string_view name, const std::string& value) const {
+    add(Kind::Attribute, name, value + '\n');
+  }
+  void link(std::string_view name, const Folder& target) const {
+    add(Kind::Link, name, target.path_);
+  }
+
+ private:
+  std::vector<TreeEntry>& entries_;
+  std::string path_;
+};
+
+bool is_mlx4(const sim::Profile& profile) { return profile.family == sim::Family::Mlx4; }
+
+std::string guid_text(uint64_t guid) {
+  return text("{:04x}:{:04x}:{:04x}:{:04x}", guid >> 48, (guid >> 32) & 0xffff,
+              (guid >> 16) & 0xffff, guid & 0xffff);
+}
+
+std::string gid_text(const sim::Gid& gid) {
+  return text("{}:{}", guid_text(boost::endian::load_big_u64(gid.data())),
+              guid_text(boost::endian::load_big_u64(gid.data() + 8)));
+}
+
+/// The first `count` CPUs, in groups of 32 with the highest first.
+std::string cpu_mask(int count) {
+  std::vector<std::string> groups;
+  if (count % 32 != 0) groups.push_back(text("{:x}", (1U << (count % 32)) - 1));
+  groups.insert(groups.end(), count / 32, "ffffffff");
+  return join(groups, ",");
+}
+
+/// The part of configuration space that any user may read.
+std::string pci_header(const sim::Profile& profile) {
+  constexpr uint16_t kMemoryAndBusMaster = 0x0006;
+  std::array<unsigned char, 64> header{};
+  boost::endian::store_little_u16(&header[0x00], sim::kPciVendorId);
+  boost::endian::store_little_u16(&header[0x02], profile.pci_device_id);
+  boost::endian::store_little_u16(&header[0x04], kMemoryAndBusMaster);
+  header[0x08] = profile.hardware_revision;
+  boost::endian::store_little_u24(&header[0x09], kInfinibandControllerClass);
+  boost::endian::store_little_u16(&header[0x2c], sim::kPciVendorId);
+  boost::endian::store_little_u16(&header[0x2e], kSubsystemDevice);
+  return {header.begin(), header.end()};
+}
+
+/// Assumed: the slowest usual PCIe link that carries the port's rate.
+void describe_pci_link(const Folder& pci, const sim::Profile& profile) {
+  const uint32_t lanes = profile.link_gbps <= 64 ? 8 : 16;
+  uint32_t transfers = 8;
+  while (transfers * lanes < profile.link_gbps) transfers *= 2;
+  for (const char* which : {"current", "max"}) {
+    pci.line(text("{}_link_speed", which), text("{}.0 GT/s PCIe", transfers));
+    pci.line(text("{}_link_width", which), text("{}", lanes));
+  }
+}
+
+void describe_pci_function(const Folder& root, const Folder& pci, const std::string& address,
+                           const sim::Profile& profile) {
+  const char* driver = is_mlx4(profile) ? "mlx4_core" : "mlx5_core";
+  const std::string alias =
+      text("pci:v{0:08X}d{1:08X}sv{0:08X}sd{2:08X}bc{3:02X}sc{4:02X}i00", sim::kPciVendorId,
+           profile.pci_device_id, kSubsystemDevice, kInfinibandControllerClass >> 16,
+           (kInfinibandControllerClass >> 8) & 0xff);
+  pci.line("vendor", text("{:#06x}", sim::kPciVendorId));
+  pci.line("device", text("{:#06x}", profile.pci_device_id));
+  pci.line("subsystem_vendor", text("{:#06x}", sim::kPciVendorId));
+  pci.line("subsystem_device", text("{:#06x}", kSubsystemDevice));
+  pci.line("class", text("{:#08x}", kInfinibandControllerClass));
+  pci.line("revision", text("{:#04x}", profile.hardware_revision));
+  pci.line("modalias", alias);
+  pci.line("uevent", text("DRIVER={0}\nPCI_CLASS={1:X}\nPCI_ID={2:04X}:{3:04X}\n"
+                          "PCI_SUBSYS_ID={2:04X}:{4:04X}\nPCI_SLOT_NAME={5}\nMODALIAS={6}",
+                          driver, kInfinibandControllerClass, sim::kPciVendorId,
+                          profile.pci_device_id, kSubsystemDevice, address, alias));
+  pci.add(Kind::Attribute, "config", pci_header(profile));
+  pci.line("enable", "1");
+  pci.line("irq", "0");
+  // Six base address registers and the ROM, none of which can be mapped from here.
+  pci.line("resource", join(std::vector(7, text("{0:#018x} {0:#018x} {0:#018x}", 0)), "\n"));
+  describe_pci_link(pci, profile);
+
+  const int cpus = get_nprocs_conf();
+  pci.line("numa_node", "-1");
+  pci.line("local_cpus", cpu_mask(cpus));
+  pci.line("local_cpulist", cpus > 1 ? text("0-{}", cpus - 1) : "0");
+
+  const Folder bus = root / "sys/bus/pci";
+  pci.link("subsystem", bus);
+  pci.link("driver", bus / "drivers" / driver);
+  (bus / "drivers" / driver).link(address, pci);
+  (bus / "devices").link(address, pci);
+}
+
+void describe_port(const Folder& port, const sim::AdapterIdentity& adapter) {
+  const sim::Profile& profile = *adapter.profile;
+  port.line("state", "4: ACTIVE");
+  port.line("phys_state", "5: LinkUp");
+  port.line("link_layer", "InfiniBand");
+  port.line("rate", text("{} Gb/sec (4X {})", profile.link_gbps, profile.link_name));
+  port.line("lid", text("{:#x}", adapter.lid));
+  port.line("lid_mask_count", "0");
+  port.line("sm_lid", text("{:#x}", sim::kSubnetManagerLid));
+  port.line("sm_sl", "0");
+  port.line("cap_mask", text("{:#010x}", sim::kPortCapabilities));
+  for (uint32_t i = 0; i < profile.gid_table_length; ++i) {
+    port.line(text("gids/{}", i), gid_text(adapter.gid(i)));
+    port.line(text("gid_attrs/types/{}", i), "IB/RoCE v1");
+  }
+  // Linux has a file here for each GID, which on InfiniBand cannot be read.
+  port.add(Kind::Directory, "gid_attrs/ndevs");
+  for (uint32_t i = 0; i < sim::kPkeyTableLength; ++i) {
+    port.line(text("pkeys/{}", i), text("{:#06x}", i == 0 ? sim::kDefaultPkey : 0));
+  }
+}
+
+/// Makes the directory of a device of the class `class_name` below `pci`, and links the three.
+Folder add_class_device(const Folder& root, const Folder& pci, std::string_view class_name,
+                        std::string_view name) {
+  const Folder of_class = root / "sys/class" / class_name;
+  Folder device = pci / class_name / name;
+  of_class.link(name, device);
+  device.link("subsystem", of_class);
+  device.link("device", pci);
+  return device;
+}
+
+void describe_adapter(const Folder& device, std::string_view host,
+                      const sim::AdapterIdentity& adapter) {
+  const sim::Profile& profile = *adapter.profile;
+  const auto [release, update, build] = profile.firmware;
+  device.line("fw_ver", text("{}.{}.{:0{}}", release, update, build, is_mlx4(profile) ? 1 : 4));
+  device.line("node_type", "1: CA");
+  device.line("node_guid", guid_text(adapter.node_guid));
+  device.line("sys_image_guid", guid_text(adapter.node_guid));
+  // As rdma-core's rdma-ndd sets it.
+  device.line("node_desc", text("{} {}", host, adapter.name).substr(0, 64));
+  device.line("board_id", std::string(profile.board_id));
+  device.line("hca_type", text("MT{}", profile.pci_device_id));
+  device.line("hw_rev", text("{:x}", profile.hardware_revision));
+  device.line("uevent", text("NAME={}", adapter.name));
+  describe_port(device / text("ports/{}", sim::kPortNumber), adapter);
+}
+
+void describe_uverbs(const Folder& root, const Folder& pci, size_t index,
+                     const sim::AdapterIdentity& adapter) {
+  const std::string name = text("{}{}", kNodePrefix, index);
+  const dev_t number = uverbs_device_number(index);
+  const std::string number_text = text("{}:{}", major(number), minor(number));
+
+  const Folder device = add_class_device(root, pci, "infiniband_verbs", name);
+  device.line("ibdev", adapter.name);
+  device.line("dev", number_text);
+  device.line("abi_version", text("{}", is_mlx4(*adapter.profile) ? MLX4_IB_UVERBS_ABI_VERSION
+                                                                  : MLX5_IB_UVERBS_ABI_VERSION));
+  device.line("uevent", text("MAJOR={}\nMINOR={}\nDEVNAME=infiniband/{}", major(number),
+                             minor(number), name));
+  (root / "sys/dev/char").link(number_text, device);
+
+  const Folder nodes = root / kNodeDirectory.substr(1);
+  nodes.add(Kind::DeviceNode, name);
+  (root / "dev/char").link(number_text, nodes / name);
+}
+
+}  // namespace
+
+std::vector<TreeEntry> describe_host(std::string_view host,
+                                     std::span<const sim::AdapterIdentity> adapters) {
+  std::vector<TreeEntry> entries;
+  const Folder root(entries, "");
+  root.line("sys/class/infiniband_verbs/abi_version", text("{}", IB_USER_VERBS_ABI_VERSION));
+  for (size_t index = 0; index < adapters.size(); ++index) {
+    const sim::AdapterIdentity& adapter = adapters[index];
+    const std::string address = text("{}:{:02x}.0", kPciBus, index);
+    const Folder pci = root / text("sys/devices/pci{}/{}", kPciBus, address);
+    describe_pci_function(root, pci, address, *adapter.profile);
+    describe_adapter(add_class_device(root, pci, "infiniband", adapter.name), host, adapter);
+    describe_uverbs(root, pci, index, adapter);
+  }
+  return entries;
+}
+
+}  // namespace hcasim::abi

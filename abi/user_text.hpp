@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace hcasim::abi {
+
+std::string_view trimmed(std::string_view value);
+
+/// The parts between any of `separators`, trimmed, without the blank ones.
+std::vector<std::string_view> split(std::string_view value, std::string_view separators);
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+
+/// In quotes, on one line and of bounded length, for a message.
+std::string in_quotes(std::string_view value);
+
+}  // namespace hcasim::abi

@@ -1,0 +1,19 @@
+find_package(CLI11 2.1 REQUIRED)
+
+add_executable(hcasim_cli child.cpp main.cpp preload.cpp program.cpp run.cpp)
+target_link_libraries(hcasim_cli PRIVATE hcasim_config CLI11::CLI11)
+add_dependencies(hcasim_cli hcasim)
+set_target_properties(hcasim_cli PROPERTIES
+  OUTPUT_NAME hcasim
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# Parsing one command line does not repay the time that optimising CLI11 takes.
+set_source_files_properties(main.cpp PROPERTIES
+  COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE"
+  COMPILE_DEFINITIONS HCASIM_VERSION="${PROJECT_VERSION}")
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+target_compile_definitions(hcasim_cli PRIVATE
+  HCASIM_LIBRARY_NAME="$<TARGET_SONAME_FILE_NAME:hcasim>"
+  HCASIM_BUILT_LIBRARY_DIR="../lib"
+  HCASIM_INSTALLED_LIBRARY_DIR="${bin_to_lib}")

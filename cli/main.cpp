@@ -1,0 +1,144 @@
+// The command line. This is the only file that includes CLI11, which is slow to compile.
+
+#include <algorithm>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+
+#include "abi/user_text.hpp"
+#include "cli/exit_status.hpp"
+#include "cli/run.hpp"
+
+namespace hcasim::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+using Form = abi::Setting::Form;
+
+std::string option_names(const CLI::App& app) {
+  Words names;
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->nonpositional()) names.push_back(option->get_name());
+  }
+  return abi::join(names, ", ");
+}
+
+std::string subcommand_names(const CLI::App& app) {
+  Words names;
+  for (const CLI::App* subcommand : app.get_subcommands({}))
+    names.push_back(subcommand->get_name());
+  return abi::join(names, ", ");
+}
+
+/// Steps over the options of `app` from `index` on, and returns the place of the next other word.
+/// CLI11 would take a mistyped option for the command, or the command's options for ours.
+Result<size_t> skip_options(const CLI::App& app, const Words& words, size_t index) {
+  while (index < words.size() && words[index].starts_with('-') && words[index] != "--") {
+    const std::string& word = words[index++];
+    const size_t equals = word.find('=');
+    const std::string name = word.substr(0, equals);
+    const CLI::Option* option = app.get_option_no_throw(name);
+    if (option == nullptr) {
+      return Error{EINVAL, text("unknown option {}; the valid ones are {}", abi::in_quotes(name),
+                                option_names(app))};
+    }
+    if (option->get_items_expected_max() == 0) continue;
+
+    std::string value = equals != std::string::npos ? word.substr(equals + 1) : "";
+    if (equals == std::string::npos && index < words.size()) value = words[index++];
+    if (abi::trimmed(value).empty() || value.starts_with("--")) {
+      return Error{EINVAL, text("{} needs a value: {}", name, option->get_type_name())};
+    }
+  }
+  return index;
+}
+
+/// Removes from `words`, and returns, what follows the subcommand's options.
+Result<Words> take_operands(const CLI::App& app, Words& words) {
+  HCASIM_TRY(place, skip_options(app, words, 0));
+  if (place == words.size()) return Words{};
+
+  const auto named = app.get_subcommands(
+      [&](const CLI::App* subcommand) { return subcommand->check_name(words[place]); });
+  if (named.empty()) {
+    return Error{EINVAL, text("unknown subcommand {}; the valid ones are {}",
+                              abi::in_quotes(words[place]), subcommand_names(app))};
+  }
+  HCASIM_TRY(end, skip_options(*named.front(), words, place + 1));
+  Words operands(words.begin() + static_cast<ptrdiff_t>(end), words.end());
+  if (!operands.empty() && operands.front() == "--") operands.erase(operands.begin());
+  words.resize(end);
+  return operands;
+}
+
+void add_setting(CLI::App& subcommand, const abi::Setting& setting, RunRequest& request) {
+  const std::string help = text("{} [{}]", setting.help, setting.variable);
+  CLI::Option* option = setting.form == Form::Flag
+                            ? subcommand.add_flag(setting.option)->description(help)
+                            : subcommand.add_option(setting.option, CLI::callback_t{}, help);
+  option->type_name(setting.value_name)->take_all();
+  option->each([&request, &setting](const std::string& value) {
+    std::string& stored = request.options[&setting];
+    stored = setting.form == Form::List && !stored.empty() ? text("{},{}", stored, value) : value;
+  });
+}
+
+/// A subcommand, and what to do with its operands once its options are parsed.
+struct Subcommand {
+  const CLI::App* parser;
+  std::function<int(Words operands)> execute;
+};
+
+Subcommand add_run(CLI::App& app) {
+  CLI::App* parser = app.add_subcommand("run", "Run a command with simulated adapters");
+  const auto request = std::make_shared<RunRequest>();
+  for (const abi::Setting& setting : abi::settings()) add_setting(*parser, setting, *request);
+  parser->add_option("COMMAND", "The program and its arguments")->type_name("");
+
+  Words profiles;
+  for (const sim::Profile& profile : sim::profiles()) profiles.emplace_back(profile.name);
+  parser->footer(
+      text("Profiles: {}\nAn option overrides the variable in brackets.\n"
+           "Example: hcasim run --device connectx6 --device connectx3 -- ibv_devinfo",
+           abi::join(profiles, ", ")));
+
+  return {parser, [request](Words command) {
+            if (command.empty()) {
+              return fail(kLauncherFailed, "no command to run; try 'hcasim run -- ibv_devinfo'");
+            }
+            request->command = std::move(command);
+            return run(*request);
+          }};
+}
+
+int execute(Words words) {
+  CLI::App app("A software model of mlx5 and mlx4 RDMA adapters.", "hcasim");
+  app.set_version_flag("--version", "hcasim " HCASIM_VERSION);
+  app.get_formatter()->column_width(30);
+  const std::array subcommands{add_run(app)};
+
+  Result<Words> operands = take_operands(app, words);
+  if (!operands) return fail(kLauncherFailed, operands.error().why);
+  try {
+    std::reverse(words.begin(), words.end());
+    app.parse(words);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  }
+
+  for (const Subcommand& subcommand : subcommands) {
+    if (subcommand.parser->parsed()) return subcommand.execute(std::move(*operands));
+  }
+  return fail(kLauncherFailed,
+              text("no subcommand; the valid ones are {} (see --help)", subcommand_names(app)));
+}
+
+}  // namespace
+}  // namespace hcasim::cli
+
+int main(int argc, char** argv) try {
+  return hcasim::cli::execute({argv + std::min(argc, 1), argv + argc});
+} catch (const std::exception& failure) {
+  return hcasim::cli::fail(hcasim::cli::kLauncherFailed, failure.what());
+}

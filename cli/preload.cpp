@@ -1,0 +1,77 @@
+#include "cli/preload.hpp"
+
+#include <cstdlib>
+
+#include "abi/user_text.hpp"
+#include "sim/base/text.hpp"
+
+namespace hcasim::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kLibraryStem = "libhcasim";
+constexpr std::string_view kPreloadSeparators = " :";
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// Relative to the launcher, so that an installed tree can be moved.
+Result<fs::path> find_library() {
+  std::error_code failure;
+  const fs::path launcher = fs::read_symlink("/proc/self/exe", failure);
+  if (failure) return Error{failure.value(), "cannot read /proc/self/exe; is /proc mounted?"};
+
+  fs::path library;
+  for (const char* directory : {HCASIM_BUILT_LIBRARY_DIR, HCASIM_INSTALLED_LIBRARY_DIR}) {
+    library = (launcher.parent_path() / directory / HCASIM_LIBRARY_NAME).lexically_normal();
+    if (fs::exists(library, failure)) return library;
+  }
+  return Error{ENOENT, text("cannot find the library {}; keep it and the launcher in one tree",
+                            abi::in_quotes(library.string()))};
+}
+
+/// LD_PRELOAD has no way to quote its separators or "$", so such a path is reached by a link.
+Result<fs::path> preloadable_path(const fs::path& library, const fs::path& scratch) {
+  if (library.string().find_first_of(" :$") == std::string::npos) return library;
+  const fs::path link = scratch / text("{}-{:x}.so", kLibraryStem, fs::hash_value(library));
+  std::error_code failure;
+  fs::create_symlink(library, link, failure);
+  if (!failure || failure == std::errc::file_exists) return link;
+  return Error{failure.value(), text("cannot create {}: {}", link.string(), failure.message())};
+}
+
+/// Ours goes last, since a sanitizer's runtime must stay first, and replaces an outer launcher's.
+std::string with_library(const std::string& preload, const fs::path& library) {
+  std::vector<std::string> libraries;
+  for (const std::string_view entry : abi::split(preload, kPreloadSeparators)) {
+    if (!fs::path(entry).filename().string().starts_with(kLibraryStem))
+      libraries.emplace_back(entry);
+  }
+  libraries.push_back(library);
+  return abi::join(libraries, ":");
+}
+
+/// A shared AddressSanitizer runtime refuses to start unless it is loaded first, for fear that its
+/// malloc is hidden. We hide none of its allocation functions.
+void allow_address_sanitizer() {
+  constexpr std::string_view kOption = "verify_asan_link_order";
+  const std::string options = variable("ASAN_OPTIONS");
+  if (options.find(kOption) != std::string::npos) return;
+  const std::string extended = text("{}=0{}{}", kOption, options.empty() ? "" : ":", options);
+  setenv("ASAN_OPTIONS", extended.c_str(), 1);
+}
+
+}  // namespace
+
+Status export_preload(const fs::path& scratch) {
+  HCASIM_TRY(library, find_library());
+  HCASIM_TRY(path, preloadable_path(library, scratch));
+  setenv("LD_PRELOAD", with_library(variable("LD_PRELOAD"), path).c_str(), 1);
+  allow_address_sanitizer();
+  return {};
+}
+
+}  // namespace hcasim::cli

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "abi/config.hpp"
+
+namespace hcasim::cli {
+
+struct RunRequest {
+  /// The settings given as options, each written as its variable would hold it.
+  std::map<const abi::Setting*, std::string> options;
+  std::vector<std::string> command;
+};
+
+/// `hcasim run`. Returns the exit status, or dies by the signal that killed the command.
+int run(const RunRequest& request);
+
+}  // namespace hcasim::cli

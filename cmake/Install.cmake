@@ -1,0 +1,18 @@
+# Install rules. Every installed file finds the others by a relative path, so the tree can be moved.
+
+include(CMakePackageConfigHelpers)
+
+install(TARGETS hcasim EXPORT hcasim)
+if(HCASIM_BUILD_LAUNCHER)
+  install(TARGETS hcasim_cli)
+endif()
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/hcasim)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/hcasim)
+install(EXPORT hcasim NAMESPACE hcasim:: FILE hcasimTargets.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(hcasimConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/hcasimConfig.cmake ${PROJECT_BINARY_DIR}/hcasimConfigVersion.cmake
+        DESTINATION ${package_dir})
+
+configure_file(cmake/hcasim.pc.in hcasim.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/hcasim.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

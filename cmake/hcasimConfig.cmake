@@ -1,0 +1,2 @@
+# Defines hcasim::hcasim, which has no dependencies to find.
+include("${CMAKE_CURRENT_LIST_DIR}/hcasimTargets.cmake")
