@@ -1,2 +1,40 @@
 add_subdirectory(base)
 add_subdirectory(fabric)
+
+add_library(hcasim_sim STATIC
+  check/reporter.cpp
+  check/rules.cpp
+  clock/core_clock.cpp
+  engine.cpp
+  format/completion.cpp
+  format/segments.cpp
+  format/work_request.cpp
+  memory/fault_guard.cpp
+  memory/host_memory.cpp
+  memory/keys.cpp
+  memory/payload.cpp
+  memory/ring_arena.cpp
+  memory/shared_file.cpp
+  mlx4/cqe.cpp
+  mlx4/doorbell.cpp
+  mlx4/wqe.cpp
+  mlx5/cqe.cpp
+  mlx5/doorbell.cpp
+  mlx5/wqe.cpp
+  queue/cq.cpp
+  queue/qp.cpp
+  queue/receive_queue.cpp
+  queue/srq.cpp
+  queue/uar.cpp
+  scheduler.cpp
+  transport/inbox.cpp
+  transport/mapping.cpp
+  transport/multicast.cpp
+  transport/network.cpp
+  transport/packet.cpp
+  transport/recovery.cpp
+  transport/replies.cpp
+  transport/requester.cpp
+  transport/responder.cpp
+  transport/xrc_relay.cpp)
+target_link_libraries(hcasim_sim PUBLIC hcasim_base ${CMAKE_DL_LIBS})

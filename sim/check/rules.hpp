@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include <infiniband/verbs.h>
+
+#include "sim/base/text.hpp"
+
+namespace hcasim::sim {
+
+/// What an error CQE says.
+struct Syndrome {
+  ibv_wc_status status = IBV_WC_SUCCESS;
+  uint8_t vendor = 0;
+  /// mlx5's undocumented hw_err_synd byte.
+  uint8_t hardware = 0;
+};
+
+enum class Rule : uint8_t {
+  WqeSize,
+  WqeIndex,
+  WqeQpNumber,
+  WqeOpcode,
+  WqeInline,
+  WqeAddressVector,
+  MessageTooLong,
+  AtomicLength,
+  LkeyInvalid,
+  LkeyRange,
+  LkeyAccess,
+  ReceiveLkey,
+  ReceiveTooSmall,
+  RkeyInvalid,
+  RkeyRange,
+  RkeyAccess,
+  QpAccess,
+  AtomicAlignment,
+  MtuMismatch,
+  TooManyReads,
+  PacketSequence,
+  XrcSrq,
+  BadResponse,
+  RetryExceeded,
+  RnrRetryExceeded,
+  WindowBind,
+  InvalidateKey,
+  CqOverrun,
+  DoorbellUar,
+  QpModify,
+  DoorbellRecord,
+  RegionUnmapped,
+  PacketDropped,
+  NotModelled,
+  Count,
+};
+
+enum class Severity : uint8_t {
+  /// Hardware punishes it.
+  Error,
+  /// Hardware tolerates it, for now or in silence.
+  Warning,
+  /// Hardware would have done it, but we cannot.
+  NotModelled,
+};
+
+struct RuleInfo {
+  Rule rule;
+  std::string_view id;
+  Severity severity;
+  /// Of the WQE that broke the rule. A requester learns of a responder's refusal by the NAK.
+  Syndrome syndrome;
+  std::string_view fix;
+};
+
+std::span<const RuleInfo> rules();
+inline const RuleInfo& info(Rule rule) { return rules()[static_cast<size_t>(rule)]; }
+
+struct Violation {
+  Rule rule;
+  /// What was found and what was expected.
+  std::string detail;
+};
+
+/// Empty if all is well.
+using Verdict = std::optional<Violation>;
+
+template <class... Args>
+[[gnu::cold, gnu::noinline]] Violation broke(Rule rule, fmt::format_string<const Args&...> format,
+                                             const Args&... arguments) {
+  return {rule, text(format, arguments...)};
+}
+
+}  // namespace hcasim::sim

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+
+#include "sim/check/rules.hpp"
+#include "sim/format/work_request.hpp"
+
+namespace hcasim::sim {
+
+inline constexpr Syndrome kFlushed{IBV_WC_WR_FLUSH_ERR, 0xf9};
+
+/// What a CQE tells, in terms that are the same for both families.
+struct Completion {
+  enum class Kind : uint8_t {
+    Request,
+    Receive,
+    ReceiveOfWrite,
+    /// The last entry in a ring that is being replaced.
+    Resize,
+  };
+
+  Kind kind = Kind::Request;
+  Syndrome syndrome;
+  uint32_t qp = 0;
+  /// What mlx5 programs find their queue by.
+  uint32_t user_index = 0;
+  uint16_t wqe_index = 0;
+  /// Of a request, as its WQE had it.
+  uint8_t opcode = 0;
+  uint32_t byte_count = 0;
+  uint64_t timestamp = 0;
+
+  Extra extra = Extra::None;
+  uint32_t extra_word = 0;
+  bool solicited = false;
+  bool has_grh = false;
+  uint8_t service_level = 0;
+  uint16_t source_lid = 0;
+  uint32_t source_qp = 0;
+  /// Not 0 for a receive from an XRC SRQ.
+  uint32_t xrc_srq = 0;
+
+  /// mlx5: the data, which goes into the CQE instead of the buffers.
+  Bytes scattered;
+  /// mlx4: the data was written over the receive WQE.
+  bool data_in_wqe = false;
+
+  bool failed() const { return syndrome.status != IBV_WC_SUCCESS; }
+};
+
+/// The syndrome byte, which both families share.
+uint8_t syndrome_byte(ibv_wc_status status);
+
+}  // namespace hcasim::sim

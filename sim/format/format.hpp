@@ -1,0 +1,72 @@
+#pragma once
+
+#include <optional>
+
+#include "sim/format/completion.hpp"
+#include "sim/format/work_request.hpp"
+#include "sim/memory/queue_memory.hpp"
+
+namespace hcasim::sim {
+
+/// The first 8 bytes written to a send register. Both families put the QP number in one place.
+struct Doorbell {
+  Be32 first_word;
+  Be32 second_word;
+
+  uint32_t qp() const { return second_word.get() >> 8; }
+};
+
+/// The 8 bytes written to a CQ register.
+using ArmDoorbell = std::array<Be32, 2>;
+
+/// A send ring and the device's place in it. The counters run free, in strides.
+struct SendQueue {
+  Ring ring;
+  /// mlx4 has none.
+  QueueMemory record;
+  uint32_t fetched = 0;
+  /// The end of what doorbells have announced.
+  uint32_t rung = 0;
+  uint16_t last_record = 0;
+};
+
+/// What a decoder needs to know of the QP.
+struct WqeContext {
+  Service service;
+  uint32_t qp;
+  uint32_t pd;
+  uint32_t index;
+};
+
+struct ArmRequest {
+  /// Two bits that count the events which the program has seen.
+  uint8_t sequence;
+  bool solicited_only;
+  uint32_t consumer_index;
+};
+
+/// The bytes of one family: all that the transport engine does not know.
+class Format {
+ public:
+  /// Moves `queue.rung`. Without `doorbell`, the QP's page was rung and its own value may be lost.
+  virtual Verdict follow_doorbell(SendQueue& queue, const Doorbell* doorbell) const = 0;
+  /// The end of what a QP in error flushes; `oldest` is the first WQE that has not completed.
+  virtual uint32_t flush_limit(const SendQueue& queue, uint32_t oldest) const = 0;
+  /// Fills `request` from its `bytes`, which hold at least a control segment.
+  virtual Verdict decode(const WqeContext& context, WorkRequest& request) const = 0;
+
+  /// Makes a new CQ ring look empty to a program whose consumer index is `first`.
+  virtual void clear(const Ring& ring, uint32_t first) const = 0;
+  virtual void write_cqe(const Ring& ring, uint32_t index, const Completion& completion) const = 0;
+
+  /// The value of a CQ's arm record that asks for nothing.
+  virtual uint32_t unarmed_record() const = 0;
+  virtual std::optional<ArmRequest> decode_arm_record(uint32_t record) const = 0;
+  /// The CQ's number, and what its arm record would hold.
+  virtual std::pair<uint32_t, uint32_t> split(const ArmDoorbell& doorbell) const = 0;
+
+ protected:
+  ~Format() = default;
+};
+
+}  // namespace hcasim::sim

@@ -1,0 +1,144 @@
+#include "sim/format/segments.hpp"
+
+#include <algorithm>
+
+namespace hcasim::sim {
+namespace {
+
+Segment pointer_of(const DataSegment& segment) {
+  // The byte count has 31 bits, and 0 stands for the one length that does not fit.
+  const uint32_t count = segment.byte_count.get() & ~kInlineFlag;
+  return {segment.address.get(), count == 0 ? 1U << 31 : count, segment.lkey.get(), false};
+}
+
+bool has(Service service, Operation operation, Extra extra) {
+  if (is_reliable(service) || operation == Operation::Nop) return true;
+  if (extra == Extra::InvalidateKey) return false;
+  return service == Service::Uc ? !fetches(operation) : operation == Operation::Send;
+}
+
+Verdict decode_inline(ByteReader& reader, uint32_t length, uint32_t boundary,
+                      WorkRequest& request) {
+  const size_t start = reader.position();
+  const size_t size = round_up(sizeof(Be32) + uint64_t{length}, kSegmentSize);
+  if (!reader.skip(size)) {
+    return broke(Rule::WqeInline, "{} inline bytes at offset {} need a WQE of {} bytes, not {}",
+                 length, start, start + size, request.bytes.size());
+  }
+  // libmlx4 writes an empty segment this way, whatever the operation.
+  if (length == 0) return {};
+  if (fetches(request.operation)) {
+    return broke(Rule::WqeInline, "a READ or atomic has an inline segment at offset {}", start);
+  }
+  if (boundary != 0 && start % boundary + size > boundary) {
+    return broke(Rule::WqeInline, "{} inline bytes at offset {} cross a multiple of {}", length,
+                 start, boundary);
+  }
+  request.segments.push_back({start + sizeof(Be32), length, 0, true});
+  request.length += length;
+  return {};
+}
+
+Verdict check_length(Service service, const WorkRequest& request) {
+  if (is_atomic(request.operation) && request.length != sizeof(uint64_t)) {
+    return broke(Rule::AtomicLength, "the atomic's buffer has {} bytes, not 8", request.length);
+  }
+  const uint32_t limit = service == Service::Ud ? kPortMtu : kMaxMessageSize;
+  if (request.length > limit) {
+    return broke(Rule::MessageTooLong, "the message has {} bytes; {} takes at most {}",
+                 request.length, name_of(service), limit);
+  }
+  return {};
+}
+
+}  // namespace
+
+uint32_t strides_of(const Ring& ring, uint32_t second_word) {
+  const uint32_t size = claimed_size(second_word);
+  if (size <= ring.stride) return 1;
+  return std::min<uint32_t>(divide_rounding_up(size, ring.stride), ring.count);
+}
+
+uint32_t fetch_send_wqe(const Ring& ring, uint32_t index, WqeBytes& bytes) {
+  // No stride is smaller, and most WQEs are no larger.
+  using Block = std::array<Be32, 16>;
+  const auto head = ring.entry(index).load<Block>();
+  const size_t size = std::clamp<size_t>(claimed_size(head[1].get()), kSegmentSize, ring.size());
+
+  bytes.resize(std::max(size, sizeof head), boost::container::default_init);
+  std::memcpy(bytes.data(), &head, sizeof head);
+  if (size > sizeof head) {
+    const size_t before_end = std::min(size, ring.size() - ring.offset_of(index));
+    ring.entry(index).at(sizeof head).read(bytes.data() + sizeof head, before_end - sizeof head);
+    ring.memory.read(bytes.data() + before_end, size - before_end);
+  }
+  bytes.resize(size, boost::container::default_init);
+  return strides_of(ring, head[1].get());
+}
+
+void fetch_scatter_list(QueueMemory list, uint32_t size, SegmentList& segments) {
+  segments.clear();
+  for (uint32_t offset = 0; offset < size; offset += kSegmentSize) {
+    const auto segment = list.at(offset).load<DataSegment>();
+    if (segment.lkey.get() == kEndOfListKey) return;
+    segments.push_back(pointer_of(segment));
+  }
+}
+
+Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service, uint32_t second_word,
+                       WorkRequest& request) {
+  const auto known = std::ranges::find(opcodes, request.opcode, &OpcodeInfo::opcode);
+  if (known == opcodes.end()) {
+    return broke(Rule::WqeOpcode, "there is no opcode {:#04x}", request.opcode);
+  }
+  if (known->unmodelled_name != nullptr) {
+    return broke(Rule::NotModelled, "opcode {:#04x}, {}, is not modelled", request.opcode,
+                 known->unmodelled_name);
+  }
+  request.operation = known->operation;
+  request.extra = known->extra;
+
+  const uint32_t size = claimed_size(second_word);
+  if (size == 0) return broke(Rule::WqeSize, "the size field is 0");
+  if (size != request.bytes.size()) {
+    return broke(Rule::WqeSize, "the WQE has {} bytes, but its whole ring only {}", size,
+                 request.bytes.size());
+  }
+  if (!has(service, request.operation, request.extra)) {
+    return broke(Rule::WqeOpcode, "{} has no opcode {:#04x}", name_of(service), request.opcode);
+  }
+  return {};
+}
+
+Violation missing_segment(const WorkRequest& request, const char* segment) {
+  return broke(Rule::WqeSize, "a size of {} leaves no room for the {} segment",
+               request.bytes.size() / kSegmentSize, segment);
+}
+
+Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_boundary,
+                        WorkRequest& request) {
+  if (request.operation != Operation::Send) {
+    RemoteSegment remote;
+    if (!reader.take(remote)) return missing_segment(request, "remote address");
+    request.remote_address = remote.address.get();
+    request.rkey = remote.rkey.get();
+  }
+  if (is_atomic(request.operation)) {
+    AtomicSegment atomic;
+    if (!reader.take(atomic)) return missing_segment(request, "atomic");
+    request.swap_or_add = atomic.swap_or_add.get();
+    request.compare = atomic.compare.get();
+  }
+  for (DataSegment segment; reader.peek(segment);) {
+    if (const uint32_t count = segment.byte_count.get(); count & kInlineFlag) {
+      if (auto verdict = decode_inline(reader, count & ~kInlineFlag, inline_boundary, request)) {
+        return verdict;
+      }
+    } else if (reader.skip(sizeof segment)) {
+      request.length += request.segments.emplace_back(pointer_of(segment)).length;
+    }
+  }
+  return check_length(service, request);
+}
+
+}  // namespace hcasim::sim

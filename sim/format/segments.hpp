@@ -1,0 +1,80 @@
+#pragma once
+
+#include <span>
+
+#include "sim/format/format.hpp"
+
+// The parts of a WQE that mlx4 and mlx5 lay out alike.
+
+namespace hcasim::sim {
+
+/// Sizes in a WQE count these.
+inline constexpr uint32_t kSegmentSize = 16;
+
+struct DataSegment {
+  Be32 byte_count;
+  Be32 lkey;
+  Be64 address;
+};
+
+struct RemoteSegment {
+  Be64 address;
+  Be32 rkey;
+  Be32 reserved;
+};
+
+struct AtomicSegment {
+  Be64 swap_or_add;
+  Be64 compare;
+};
+
+/// Heads each WQE of a shared receive queue.
+struct SrqLinkSegment {
+  Be16 reserved;
+  Be16 next_index;
+  std::array<Be32, 3> padding;
+};
+
+inline constexpr uint32_t kInlineFlag = 1U << 31;
+/// Ends a scatter list that is shorter than its WQE.
+inline constexpr uint32_t kEndOfListKey = 0x100;
+
+/// The size that a send WQE claims, from the second word of its control segment.
+constexpr uint32_t claimed_size(uint32_t second_word) {
+  return (second_word & 0x3f) * kSegmentSize;
+}
+
+/// How many strides the WQE with this second word takes: at least one, at most the ring.
+uint32_t strides_of(const Ring& ring, uint32_t second_word);
+
+/// Copies the send WQE at `index`, across the ring's end if need be, and returns its strides.
+uint32_t fetch_send_wqe(const Ring& ring, uint32_t index, WqeBytes& bytes);
+
+/// Reads the scatter list of a receive WQE.
+void fetch_scatter_list(QueueMemory list, uint32_t size, SegmentList& segments);
+
+/// One opcode of a family.
+struct OpcodeInfo {
+  uint8_t opcode;
+  Operation operation;
+  Extra extra = Extra::None;
+  const char* unmodelled_name = nullptr;
+};
+
+/// An opcode that hardware has and we do not.
+constexpr OpcodeInfo unmodelled(uint8_t opcode, const char* name) {
+  return {opcode, Operation::Nop, Extra::None, name};
+}
+
+/// Checks the size and sets the request's operation from its opcode, if the QP has it.
+Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service, uint32_t second_word,
+                       WorkRequest& request);
+
+Violation missing_segment(const WorkRequest& request, const char* segment);
+
+/// Decodes all from the remote address on. Inline data may not cross a multiple of
+/// `inline_boundary`, unless that is 0.
+Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_boundary,
+                        WorkRequest& request);
+
+}  // namespace hcasim::sim

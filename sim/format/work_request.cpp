@@ -1,0 +1,71 @@
+#include "sim/format/work_request.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+const char* name_of(Operation operation) {
+  switch (operation) {
+    case Operation::Nop: return "NOP";
+    case Operation::Send: return "SEND";
+    case Operation::Write: return "WRITE";
+    case Operation::Read: return "READ";
+    case Operation::CompareSwap: return "COMPARE_SWAP";
+    case Operation::FetchAdd: return "FETCH_ADD";
+    case Operation::BindWindow: return "BIND_MW";
+    case Operation::Invalidate: return "LOCAL_INV";
+  }
+  return "";
+}
+
+std::string headline(const WorkRequest& request) {
+  // An opcode that was not understood leaves the operation at its default.
+  if (request.operation == Operation::Nop && request.opcode != 0) {
+    return text("opcode {:#04x}", request.opcode);
+  }
+  std::string line = name_of(request.operation);
+  if (!is_local(request.operation)) line += text(" of {} bytes", request.length);
+  if (request.operation == Operation::Write || fetches(request.operation)) {
+    line += text(" at {:#x}, rkey {:#x}", request.remote_address, request.rkey);
+  }
+  if (request.destination.dlid != 0) {
+    line += text(" to LID {:#x}, QP {:#x}, Q_Key {:#x}", request.destination.dlid,
+                 request.remote_qp, request.qkey);
+  }
+  if (request.remote_srq != 0) line += text(", SRQ {:#x}", request.remote_srq);
+  if (request.extra == Extra::Immediate) line += text(", immediate {:#x}", request.extra_word);
+  if (request.extra == Extra::InvalidateKey)
+    line += text(", invalidates {:#x}", request.extra_word);
+  if (request.signaled) line += ", signaled";
+  if (request.solicited) line += ", solicited";
+  if (request.fence) line += ", fenced";
+  return line;
+}
+
+}  // namespace
+
+const char* name_of(Service service) {
+  switch (service) {
+    case Service::Rc: return "RC";
+    case Service::Uc: return "UC";
+    case Service::Ud: return "UD";
+    case Service::Xrc: return "XRC";
+  }
+  return "";
+}
+
+std::string describe(const WorkRequest& request, uint32_t index) {
+  std::string lines = text("  WQE {}: {}\n", index & 0xffff, headline(request));
+  for (const Segment& segment : request.segments) {
+    lines += segment.is_inline ? text("    inline, {} bytes\n", segment.length)
+                               : text("    {:#x} + {}, lkey {:#x}\n", segment.address,
+                                      segment.length, segment.lkey);
+  }
+  ByteReader reader(request.wqe());
+  for (std::array<Be32, 4> words{}; reader.take(words);) {
+    lines += text("    {:08x} {:08x} {:08x} {:08x}\n", words[0].get(), words[1].get(),
+                  words[2].get(), words[3].get());
+  }
+  return lines;
+}
+
+}  // namespace hcasim::sim

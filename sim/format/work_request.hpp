@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <boost/container/small_vector.hpp>
+
+#include "sim/base/bytes.hpp"
+#include "sim/base/profile.hpp"
+#include "sim/memory/keys.hpp"
+
+// What a WQE asks for, in terms that are the same for both families.
+
+namespace hcasim::sim {
+
+enum class Service : uint8_t { Rc, Uc, Ud, Xrc };
+
+constexpr bool is_reliable(Service service) {
+  return service == Service::Rc || service == Service::Xrc;
+}
+
+const char* name_of(Service service);
+
+enum class Operation : uint8_t {
+  Nop,
+  Send,
+  Write,
+  Read,
+  CompareSwap,
+  FetchAdd,
+  BindWindow,
+  Invalidate,
+};
+
+constexpr bool is_atomic(Operation operation) {
+  return operation == Operation::CompareSwap || operation == Operation::FetchAdd;
+}
+
+/// Whether the responder sends data back.
+constexpr bool fetches(Operation operation) {
+  return operation == Operation::Read || is_atomic(operation);
+}
+
+/// Whether nothing goes on the wire.
+constexpr bool is_local(Operation operation) {
+  return operation == Operation::Nop || operation == Operation::BindWindow ||
+         operation == Operation::Invalidate;
+}
+
+/// What the control segment's last word means to the responder.
+enum class Extra : uint8_t { None, Immediate, InvalidateKey };
+
+struct AddressVector {
+  uint16_t dlid = 0;
+  uint8_t service_level = 0;
+  uint8_t path_bits = 0;
+  uint8_t static_rate = 0;
+  /// Whether packets carry a global route header, made of the fields below.
+  bool global = false;
+  uint8_t gid_index = 0;
+  uint8_t hop_limit = 0;
+  uint8_t traffic_class = 0;
+  uint32_t flow_label = 0;
+  Gid dgid{};
+};
+
+struct Segment {
+  /// For inline data, the offset in the WQE.
+  uint64_t address;
+  uint32_t length;
+  uint32_t lkey;
+  bool is_inline;
+};
+
+using SegmentList = boost::container::small_vector<Segment, 2>;
+using WqeBytes = boost::container::small_vector<std::byte, 128>;
+
+struct WorkRequestFields {
+  Operation operation = Operation::Nop;
+  /// As the WQE has it, for its CQE.
+  uint8_t opcode = 0;
+  bool signaled = false;
+  bool solicited = false;
+  bool fence = false;
+  Extra extra = Extra::None;
+  /// The immediate data, or the key to invalidate here or at the responder.
+  uint32_t extra_word = 0;
+  uint64_t length = 0;
+
+  uint64_t remote_address = 0;
+  uint32_t rkey = 0;
+  uint32_t remote_srq = 0;
+  uint64_t swap_or_add = 0;
+  uint64_t compare = 0;
+
+  AddressVector destination;
+  uint32_t remote_qp = 0;
+  uint32_t qkey = 0;
+
+  WindowBinding binding;
+};
+
+struct WorkRequest : WorkRequestFields {
+  SegmentList segments;
+  /// Our copy of the WQE. The program can rewrite the ring, so only this is checked and used.
+  WqeBytes bytes;
+
+  Bytes wqe() const { return {bytes.data(), bytes.size()}; }
+};
+
+/// Indented lines that show the WQE, decoded and in hex.
+std::string describe(const WorkRequest& request, uint32_t index);
+
+}  // namespace hcasim::sim

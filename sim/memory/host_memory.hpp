@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "sim/base/result.hpp"
+
+// Access to the program's memory that survives a fault.
+
+namespace hcasim::sim {
+
+size_t page_size();
+
+/// libc's own memmove. A sanitizer's would take the device's accesses for the program's races.
+void raw_copy(void* to, const void* from, size_t size);
+
+/// False if either side is not accessible.
+bool try_copy(void* to, const void* from, size_t size);
+
+/// Copies as if the pages were pinned: protection is ignored, and where a page is gone, zeros are
+/// read and writes are lost. Slow. False if a page was gone.
+bool copy_pinned(std::byte* to, const std::byte* from, size_t size);
+
+/// Faults the pages in, and refuses what Linux refuses to pin.
+Status pin_pages(uint64_t address, uint64_t length, bool writable);
+
+}  // namespace hcasim::sim

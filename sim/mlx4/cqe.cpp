@@ -1,0 +1,63 @@
+#include "sim/mlx4/format.hpp"
+#include "sim/mlx4/layout.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+using mlx4::Cqe;
+using Kind = Completion::Kind;
+
+/// Tells libmlx4 to look the receive up by its SRQ.
+constexpr uint32_t kXrcFlag = 1U << 23;
+/// Only the libmlx4 of Mellanox OFED names this bit.
+constexpr uint8_t kDataInWqeFlag = 0x20;
+
+uint8_t opcode_of(const Completion& completion) {
+  if (completion.kind == Kind::Resize) return MLX4_CQE_OPCODE_RESIZE;
+  if (completion.failed()) return MLX4_CQE_OPCODE_ERROR;
+  if (completion.kind == Kind::Request) return completion.opcode;
+  if (completion.kind == Kind::ReceiveOfWrite) return MLX4_RECV_OPCODE_RDMA_WRITE_IMM;
+  if (completion.extra == Extra::Immediate) return MLX4_RECV_OPCODE_SEND_IMM;
+  return completion.extra == Extra::InvalidateKey ? MLX4_RECV_OPCODE_SEND_INVAL
+                                                  : MLX4_RECV_OPCODE_SEND;
+}
+
+}  // namespace
+
+// libmlx4 hands over a zeroed ring, which would look full.
+void Mlx4Format::clear(const Ring& ring, uint32_t first) const {
+  for (uint32_t index = first; index - first < ring.count; ++index) {
+    const uint8_t owner = ring.is_odd_lap(index) ? 0 : MLX4_CQE_OWNER_MASK;
+    ring.entry(index).at(ring.stride - 1).store(owner);
+  }
+}
+
+void Mlx4Format::write_cqe(const Ring& ring, uint32_t index, const Completion& completion) const {
+  const bool is_xrc = completion.xrc_srq != 0;
+  Cqe cqe{};
+  cqe.qp = completion.qp | (is_xrc ? kXrcFlag : 0);
+  cqe.grh_and_source_qp =
+      uint32_t{completion.has_grh} << 31 | (is_xrc ? completion.xrc_srq : completion.source_qp);
+  cqe.wqe_index = completion.wqe_index;
+  cqe.owner_and_opcode = opcode_of(completion);
+  if (ring.is_odd_lap(index)) cqe.owner_and_opcode |= MLX4_CQE_OWNER_MASK;
+  if (completion.kind == Kind::Request) cqe.owner_and_opcode |= MLX4_CQE_IS_SEND_MASK;
+  if (completion.data_in_wqe) cqe.owner_and_opcode |= kDataInWqeFlag;
+
+  if (completion.failed()) {
+    cqe.vendor_syndrome = completion.syndrome.vendor;
+    cqe.syndrome = syndrome_byte(completion.syndrome.status);
+  } else {
+    cqe.extra_word = completion.extra_word;
+    cqe.byte_count = completion.byte_count;
+    // The core clock never stamps an mlx4 CQE with zero.
+    cqe.level_and_source_lid =
+        completion.timestamp != 0
+            ? static_cast<uint32_t>(completion.timestamp >> 16)
+            : uint32_t{completion.service_level} << 28 | completion.source_lid;
+    boost::endian::store_big_u16(cqe.timestamp_low.data(), completion.timestamp);
+  }
+  ring.entry(index).at(ring.stride - sizeof cqe).publish(cqe);
+}
+
+}  // namespace hcasim::sim

@@ -1,0 +1,45 @@
+#include "sim/mlx4/format.hpp"
+#include "sim/mlx4/layout.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+/// There is no send record: a WQE is the device's when its top bit equals the parity of the lap.
+uint32_t end_of_owned(const SendQueue& queue) {
+  const Ring& ring = queue.ring;
+  uint32_t index = queue.rung;
+  while (index - queue.fetched < ring.count) {
+    const QueueMemory wqe = ring.entry(index);
+    if ((wqe.acquire_be32() >> 31 != 0) != ring.is_odd_lap(index)) break;
+    index += strides_of(ring, wqe.at(sizeof(Be32)).acquire_be32());
+  }
+  return index;
+}
+
+}  // namespace
+
+Verdict Mlx4Format::follow_doorbell(SendQueue& queue, const Doorbell* /*doorbell*/) const {
+  queue.rung = end_of_owned(queue);
+  return {};
+}
+
+uint32_t Mlx4Format::flush_limit(const SendQueue& queue, uint32_t /*oldest*/) const {
+  return end_of_owned(queue);
+}
+
+uint32_t Mlx4Format::unarmed_record() const { return 0; }
+
+std::optional<ArmRequest> Mlx4Format::decode_arm_record(uint32_t record) const {
+  const uint32_t command = record & (MLX4_CQ_DB_REQ_NOT | MLX4_CQ_DB_REQ_NOT_SOL);
+  if (command == 0) return std::nullopt;
+  return ArmRequest{.sequence = static_cast<uint8_t>(record >> 28 & 3),
+                    .solicited_only = command == MLX4_CQ_DB_REQ_NOT_SOL,
+                    .consumer_index = record & 0xffffff};
+}
+
+std::pair<uint32_t, uint32_t> Mlx4Format::split(const ArmDoorbell& doorbell) const {
+  const uint32_t first = doorbell[0].get();
+  return {first & 0xffffff, (first & 0xff000000) | (doorbell[1].get() & 0xffffff)};
+}
+
+}  // namespace hcasim::sim

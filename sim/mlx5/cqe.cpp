@@ -1,0 +1,57 @@
+#include "sim/mlx5/format.hpp"
+#include "sim/mlx5/layout.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+using mlx5::Cqe;
+using Kind = Completion::Kind;
+
+uint8_t kind_of(const Completion& completion) {
+  if (completion.kind == Kind::Resize) return MLX5_CQE_RESIZE_CQ;
+  if (completion.kind == Kind::Request)
+    return completion.failed() ? MLX5_CQE_REQ_ERR : MLX5_CQE_REQ;
+  if (completion.failed()) return MLX5_CQE_RESP_ERR;
+  if (completion.kind == Kind::ReceiveOfWrite) return MLX5_CQE_RESP_WR_IMM;
+  if (completion.extra == Extra::Immediate) return MLX5_CQE_RESP_SEND_IMM;
+  return completion.extra == Extra::InvalidateKey ? MLX5_CQE_RESP_SEND_INV : MLX5_CQE_RESP_SEND;
+}
+
+}  // namespace
+
+// Whoever allocates the ring marks its entries invalid; the device does not.
+void Mlx5Format::clear(const Ring& /*ring*/, uint32_t /*first*/) const {}
+
+void Mlx5Format::write_cqe(const Ring& ring, uint32_t index, const Completion& completion) const {
+  const QueueMemory slot = ring.entry(index);
+  Cqe cqe{};
+  cqe.user_index = completion.user_index;
+  cqe.opcode_and_qp = uint32_t{completion.opcode} << 24 | completion.qp;
+  cqe.wqe_index = completion.wqe_index;
+  cqe.kind_and_owner = kind_of(completion) << 4 | uint8_t{ring.is_odd_lap(index)};
+
+  if (completion.failed()) {
+    const Syndrome& syndrome = completion.syndrome;
+    cqe.timestamp = uint64_t{syndrome.hardware} << 24 | uint64_t{syndrome.vendor} << 8 |
+                    syndrome_byte(syndrome.status);
+  } else {
+    cqe.origin.source_lid = completion.source_lid;
+    cqe.origin.grh_level_and_qp = uint32_t{completion.has_grh} << 28 |
+                                  uint32_t{completion.service_level} << 24 | completion.source_qp;
+    cqe.extra_word = completion.extra_word;
+    cqe.byte_count = completion.byte_count;
+    cqe.timestamp = completion.timestamp;
+  }
+
+  if (const Bytes data = completion.scattered; data.size() > sizeof cqe.origin) {
+    slot.write(data.data(), data.size());
+    cqe.kind_and_owner |= MLX5_INLINE_SCATTER_64;
+  } else if (!data.empty()) {
+    cqe.origin = {};
+    std::memcpy(&cqe.origin, data.data(), data.size());
+    cqe.kind_and_owner |= MLX5_INLINE_SCATTER_32;
+  }
+  slot.at(ring.stride - sizeof cqe).publish(cqe);
+}
+
+}  // namespace hcasim::sim

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <optional>
+
+#include "sim/adapter.hpp"
+#include "sim/clock/core_clock.hpp"
+#include "sim/queue/events.hpp"
+#include "sim/queue/uar.hpp"
+
+namespace hcasim::sim {
+
+struct CqConfig {
+  Ring ring;
+  /// The consumer index, then the arm request.
+  QueueMemory record;
+  Uar* uar = nullptr;
+  CoreClock* clock = nullptr;
+  /// Empty where CQEs have no room for one.
+  std::optional<TimestampFormat> timestamps;
+  bool ignore_overrun = false;
+  EventSink* events = nullptr;
+};
+
+class Cq : public UarUser {
+ public:
+  Cq(Adapter& adapter, const CqConfig& config);
+  ~Cq();
+  Status activate();
+
+  uint32_t number() const { return number_.get(); }
+  const CqConfig& config() const { return config_; }
+
+  /// False if the CQ is in error, as an overrun leaves it.
+  bool push(Completion& completion);
+
+  /// Takes the value of an arm record or doorbell.
+  void arm(uint32_t value);
+  void arm_from_record();
+
+  /// Ends the old ring with a mark; the program then moves the unread entries itself.
+  Status resize(const Ring& ring);
+
+ private:
+  /// How many entries the program has yet to consume, by its record.
+  uint32_t reread_outstanding();
+  void notify_if_due();
+
+  Adapter& adapter_;
+  CqConfig config_;
+  Number<Cq> number_;
+
+  uint64_t produced_ = 0;
+  /// Read from the record only when the ring seems full.
+  uint64_t consumed_ = 0;
+  bool overrun_ = false;
+
+  std::optional<ArmRequest> armed_;
+  /// Counts of entries: all before `seen_` need no event; `solicited_` ends with a solicited one.
+  uint64_t seen_ = 0;
+  uint64_t solicited_ = 0;
+  std::optional<uint8_t> notified_sequence_;
+};
+
+}  // namespace hcasim::sim

@@ -1,0 +1,119 @@
+#include "sim/queue/qp.hpp"
+
+#include "sim/engine.hpp"
+#include "sim/queue/cq.hpp"
+
+namespace hcasim::sim {
+
+Qp::Qp(Adapter& adapter, const QpConfig& config, uint32_t borrowed_number)
+    : adapter_(adapter),
+      config_(config),
+      number_(borrowed_number),
+      requester_(*this),
+      responder_(*this) {}
+
+Qp::~Qp() {
+  if (config_.uar != nullptr) config_.uar->detach(*this);
+  responder_.reset();
+}
+
+Status Qp::activate() {
+  HCASIM_CHECK(number_.take(engine().qps, *this));
+  if (config_.send_ring.count > 0) config_.uar->attach(*this);
+  return {};
+}
+
+void Qp::move_to(ibv_qp_state state) {
+  if (state == IBV_QPS_ERR) {
+    if (state_ != IBV_QPS_ERR) requester_.on_software_error();
+    return enter_error();
+  }
+  state_ = state;
+  if (state == IBV_QPS_RESET) {
+    attributes_ = {};
+    requester_.reset();
+    responder_.reset();
+  } else if (state == IBV_QPS_RTS || state == IBV_QPS_SQD) {
+    engine().scheduler.run_soon(*this);
+  }
+}
+
+void Qp::enter_error() {
+  state_ = IBV_QPS_ERR;
+  engine().scheduler.run_soon(*this);
+}
+
+void Qp::enter_send_error() {
+  if (is_reliable(service()) || state_ == IBV_QPS_ERR) return enter_error();
+  state_ = IBV_QPS_SQE;
+  engine().scheduler.run_soon(*this);
+}
+
+void Qp::ring(const Doorbell* doorbell) {
+  if (state_ == IBV_QPS_RTS || state_ == IBV_QPS_SQD) {
+    if (requester_.follow_doorbell(doorbell)) engine().scheduler.run_soon(*this);
+  } else if (doorbell != nullptr && (state_ == IBV_QPS_SQE || state_ == IBV_QPS_ERR)) {
+    engine().scheduler.run_soon(*this);
+  }
+}
+
+bool Qp::run() {
+  bool worked = responder_.send_replies();
+  if (state_ == IBV_QPS_RTS || state_ == IBV_QPS_SQD) worked |= requester_.run();
+  if (state_ == IBV_QPS_SQE || state_ == IBV_QPS_ERR) {
+    bool flushed = requester_.flush();
+    if (state_ == IBV_QPS_ERR) flushed |= responder_.flush();
+    if (flushed) engine().scheduler.run_soon(*this);
+    engine().scheduler.retry_rarely(*this);
+    worked |= flushed;
+  }
+  return worked;
+}
+
+void Qp::complete(Cq& cq, Completion& completion) {
+  completion.qp = number();
+  if (cq.push(completion) || state_ == IBV_QPS_ERR) return;
+  enter_error();
+  raise(IBV_EVENT_QP_FATAL);
+}
+
+void Qp::report(const Violation& violation, const Task* task) const {
+  engine().reporter.report({adapter_.identity.name, "QP", number()}, violation, [task] {
+    return task != nullptr ? describe(task->request, task->index) : "";
+  });
+}
+
+void Qp::check_intact(bool intact) const {
+  if (intact) return;
+  report(broke(Rule::RegionUnmapped,
+               "registered memory has been unmapped; it reads as zeros and writes to it are lost"));
+}
+
+Packet Qp::make_packet(PacketKind kind, const AddressVector& path, uint32_t remote_qp) const {
+  Packet packet;
+  packet.kind = kind;
+  packet.service = service();
+  packet.mtu_log2 = attributes_.mtu_log2;
+  packet.service_level = path.service_level & 0xf;
+  packet.source_lid = adapter_.identity.lid;
+  packet.dlid = path.dlid;
+  packet.source_qp = number();
+  packet.destination_qp = remote_qp;
+  packet.set(Packet::kInvalidPkey, attributes_.pkey_index != 0);
+  if (path.global) {
+    constexpr uint32_t kIpVersion = 6;
+    constexpr uint8_t kTransportHeaderFollows = 0x1b;
+    packet.set(Packet::kHasGrh);
+    packet.grh = {.version_class_flow_label = kIpVersion << 28 |
+                                              uint32_t{path.traffic_class} << 20 |
+                                              (path.flow_label & 0xfffff),
+                  .payload_length = 0,
+                  .next_header = kTransportHeaderFollows,
+                  .hop_limit = path.hop_limit,
+                  .source_gid = adapter_.identity.gid(path.gid_index),
+                  .dgid = path.dgid};
+  }
+  return packet;
+}
+
+}  // namespace hcasim::sim

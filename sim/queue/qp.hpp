@@ -1,0 +1,119 @@
+#pragma once
+
+#include "sim/adapter.hpp"
+#include "sim/queue/events.hpp"
+#include "sim/queue/receive_queue.hpp"
+#include "sim/queue/uar.hpp"
+#include "sim/scheduler.hpp"
+#include "sim/transport/requester.hpp"
+#include "sim/transport/responder.hpp"
+
+namespace hcasim::sim {
+
+class Cq;
+class Srq;
+
+inline constexpr uint32_t kFlushesPerTurn = 64;
+
+/// What is fixed when a QP is created.
+struct QpConfig {
+  Service service = Service::Rc;
+  uint32_t pd = 0;
+  uint32_t user_index = 0;
+  /// Not 0 for an XRC target, which has no queues, CQs or domain of its own.
+  uint64_t xrc_domain = 0;
+
+  Uar* uar = nullptr;
+  Ring send_ring;
+  QueueMemory send_record;
+  Cq* send_cq = nullptr;
+  ReceiveQueue receive_queue;
+  Srq* srq = nullptr;
+  Cq* receive_cq = nullptr;
+
+  /// mlx5: messages and answers of up to this size go into their CQE.
+  uint32_t responder_scatter_size = 0;
+  uint32_t requester_scatter_size = 0;
+  /// mlx4: messages that fit are written over their receive WQE.
+  bool inline_receive = false;
+  bool block_multicast_loopback = false;
+
+  EventSink* events = nullptr;
+};
+
+/// What a program sets as it moves a QP through its states.
+struct QpAttributes {
+  /// IBV_ACCESS_* bits.
+  uint32_t access = 0;
+  uint16_t pkey_index = 0;
+  uint32_t qkey = 0;
+
+  AddressVector path;
+  uint32_t remote_qp = 0;
+  uint8_t mtu_log2 = 12;
+
+  uint8_t timeout = 0;
+  uint8_t retry_count = 0;
+  uint8_t rnr_retry_count = 0;
+  uint8_t min_rnr_timer = 0;
+  /// READs and atomics in flight. Hardware holds logarithms, so these act as powers of two.
+  uint8_t max_requester_reads = 0;
+  uint8_t max_responder_reads = 0;
+
+  bool report_drained = false;
+};
+
+/// A queue pair: its state, and the two halves of its transport.
+class Qp final : public UarUser, public Job {
+ public:
+  /// A `borrowed_number` stands in for a QP of another process, and is never activated.
+  Qp(Adapter& adapter, const QpConfig& config, uint32_t borrowed_number = 0);
+  ~Qp();
+  Status activate();
+
+  uint32_t number() const { return number_.get(); }
+  Service service() const { return config_.service; }
+  const QpConfig& config() const { return config_; }
+  QpAttributes& attributes() { return attributes_; }
+  Adapter& adapter() const { return adapter_; }
+  Engine& engine() const { return adapter_.engine; }
+  Requester& requester() { return requester_; }
+  Responder& responder() { return responder_; }
+
+  ibv_qp_state state() const { return state_; }
+  /// A transition that software asks for, and that has been found legal.
+  void move_to(ibv_qp_state state);
+  /// The device's own transitions. The queues are flushed in the QP's next turn.
+  void enter_error();
+  void enter_send_error();
+
+  /// Without `doorbell`, the QP's UAR was rung and its own value may be lost.
+  void ring(const Doorbell* doorbell);
+
+  /// An unreachable CQ takes the QP down with it.
+  void complete(Cq& cq, Completion& completion);
+  void raise(ibv_event_type event) const { config_.events->on_async_event(event); }
+  void report(const Violation& violation, const Task* task = nullptr) const;
+  /// Warns unless `intact`, which is what a copy of the QP's data returned.
+  void check_intact(bool intact) const;
+
+  /// The headers that all of this QP's packets share.
+  Packet make_packet(PacketKind kind, const AddressVector& path, uint32_t remote_qp) const;
+  Packet make_packet(PacketKind kind) const {
+    return make_packet(kind, attributes_.path, attributes_.remote_qp);
+  }
+
+  bool run() override;
+  void on_timer() override { requester_.on_timer(); }
+
+ private:
+  Adapter& adapter_;
+  const QpConfig config_;
+  Number<Qp> number_;
+  ibv_qp_state state_ = IBV_QPS_RESET;
+  QpAttributes attributes_;
+  Requester requester_;
+  Responder responder_;
+};
+
+}  // namespace hcasim::sim

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "sim/format/work_request.hpp"
+#include "sim/memory/queue_memory.hpp"
+
+namespace hcasim::sim {
+
+struct ReceiveWqe {
+  uint16_t index = 0;
+  SegmentList segments;
+};
+
+/// Receive WQEs, which both families lay out alike. They have no doorbell, only a record.
+class ReceiveQueue {
+ public:
+  enum class Layout : uint8_t {
+    Cyclic,
+    /// mlx5 with MLX5_QP_SIGNATURE: a segment that we skip heads each WQE.
+    CyclicWithSignature,
+    /// Each WQE names the next, since those of a shared queue complete in any order.
+    Linked,
+  };
+
+  ReceiveQueue() = default;
+  ReceiveQueue(const Ring& ring, QueueMemory record, Layout layout)
+      : ring_(ring), record_(record), layout_(layout) {}
+
+  const Ring& ring() const { return ring_; }
+
+  /// How many WQEs wait, by the record.
+  uint32_t count_posted();
+  /// False if none waits.
+  bool take(ReceiveWqe& wqe);
+  void reset() { posted_ = consumed_ = next_ = 0; }
+
+ private:
+  Ring ring_;
+  QueueMemory record_;
+  Layout layout_ = Layout::Cyclic;
+  uint16_t posted_ = 0;
+  uint16_t consumed_ = 0;
+  uint16_t next_ = 0;
+};
+
+}  // namespace hcasim::sim

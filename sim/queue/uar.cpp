@@ -1,0 +1,102 @@
+#include "sim/queue/uar.hpp"
+
+#include <atomic>
+#include <bit>
+
+#include "sim/engine.hpp"
+#include "sim/queue/cq.hpp"
+#include "sim/queue/qp.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+/// Few enough that a sweep does not hold up the next doorbell.
+constexpr size_t kSweptPerStep = 4;
+
+}  // namespace
+
+template <class Value, class Serve>
+bool Uar::Users::poll(Serve find_and_serve) {
+  if (count == 0) return false;
+  const uint64_t before = doorbells;
+  for (uint64_t* const address : registers) {
+    const std::atomic_ref value(*address);
+    if (value.load(std::memory_order_relaxed) == 0) continue;
+    // One exchange, so that clearing the register cannot swallow a later store. It pairs with the
+    // barrier that a program puts before its doorbell.
+    const auto doorbell = std::bit_cast<Value>(value.exchange(0, std::memory_order_acq_rel));
+    ++doorbells;
+    left_to_sweep = count;
+    if (UarUser* const served = find_and_serve(doorbell)) served->checked_at_ = doorbells;
+  }
+  return doorbells != before;
+}
+
+template <class Serve>
+bool Uar::Users::sweep(Serve serve) {
+  if (left_to_sweep == 0) return false;
+  for (size_t swept = 0; swept < kSweptPerStep && left_to_sweep > 0; ++swept, --left_to_sweep) {
+    UarUser& user = rotate(queues);
+    if (user.checked_at_ != doorbells) serve(user);
+  }
+  return true;
+}
+
+void Uar::add_send_register(std::byte* address) {
+  qps_.registers.push_back(reinterpret_cast<uint64_t*>(address));
+}
+
+void Uar::add_arm_register(std::byte* address) {
+  cqs_.registers.push_back(reinterpret_cast<uint64_t*>(address));
+}
+
+void Uar::attach(Qp& qp) { add(qps_, qp); }
+void Uar::detach(Qp& qp) { remove(qps_, qp); }
+void Uar::attach(Cq& cq) { add(cqs_, cq); }
+void Uar::detach(Cq& cq) { remove(cqs_, cq); }
+
+void Uar::add(Users& users, UarUser& user) {
+  users.queues.push_back(user);
+  ++users.count;
+  if (!is_linked()) adapter_.engine.uars.push_back(*this);
+}
+
+void Uar::remove(Users& users, UarUser& user) {
+  if (!user.is_linked()) return;
+  user.unlink();
+  users.left_to_sweep = std::min(users.left_to_sweep, --users.count);
+  if (qps_.count + cqs_.count == 0) unlink();
+}
+
+Qp* Uar::ring(const Doorbell& doorbell) {
+  Qp* const qp = adapter_.engine.qps.find(doorbell.qp());
+  if (qp == nullptr) return nullptr;
+  if (qp->config().uar != this) {
+    qp->report(broke(Rule::DoorbellUar, "its doorbell was written to another UAR, and is ignored"));
+    return nullptr;
+  }
+  qp->ring(&doorbell);
+  return qp;
+}
+
+Cq* Uar::arm(const ArmDoorbell& doorbell) {
+  const auto [number, request] = adapter_.format.split(doorbell);
+  Cq* const cq = adapter_.engine.cqs.find(number);
+  if (cq == nullptr || cq->config().uar != this) return nullptr;
+  cq->arm(request);
+  return cq;
+}
+
+bool Uar::poll() {
+  const bool rung = qps_.poll<Doorbell>([&](const Doorbell& value) { return ring(value); });
+  const bool armed = cqs_.poll<ArmDoorbell>([&](const ArmDoorbell& value) { return arm(value); });
+  return rung || armed;
+}
+
+bool Uar::sweep() {
+  const bool qps = qps_.sweep([](UarUser& user) { static_cast<Qp&>(user).ring(nullptr); });
+  const bool cqs = cqs_.sweep([](UarUser& user) { static_cast<Cq&>(user).arm_from_record(); });
+  return qps || cqs;
+}
+
+}  // namespace hcasim::sim

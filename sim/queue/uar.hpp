@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "sim/adapter.hpp"
+#include "sim/base/hook.hpp"
+
+namespace hcasim::sim {
+
+class Cq;
+class Qp;
+
+/// A queue whose doorbell is on a UAR.
+class UarUser : public ListHook<UarUser> {
+ private:
+  friend class Uar;
+  /// The doorbell at which the queue's state was last read.
+  uint64_t checked_at_ = 0;
+};
+
+/// The doorbell registers of a user access region.
+///
+/// They are plain memory, so a store can overwrite one that we have not seen. What is never lost
+/// is that the page was written. So the queue that a value names is served first, and the page's
+/// other queues are then swept, a few at a time, by what they hold in their own memory.
+class Uar : public ListHook<Uar> {
+ public:
+  explicit Uar(Adapter& adapter) : adapter_(adapter) {}
+
+  /// Each is 8 aligned bytes that the program stores to.
+  void add_send_register(std::byte* address);
+  void add_arm_register(std::byte* address);
+
+  void attach(Qp& qp);
+  void detach(Qp& qp);
+  void attach(Cq& cq);
+  void detach(Cq& cq);
+
+  /// Each returns whether there was anything to do.
+  bool poll();
+  bool sweep();
+
+ private:
+  struct Users {
+    std::vector<uint64_t*> registers;
+    List<UarUser> queues;
+    size_t count = 0;
+    size_t left_to_sweep = 0;
+    uint64_t doorbells = 0;
+
+    /// Takes the values out of the registers. `find_and_serve` returns the queue that it served.
+    template <class Value, class Serve>
+    bool poll(Serve find_and_serve);
+    template <class Serve>
+    bool sweep(Serve serve);
+  };
+
+  void add(Users& users, UarUser& user);
+  void remove(Users& users, UarUser& user);
+  Qp* ring(const Doorbell& doorbell);
+  Cq* arm(const ArmDoorbell& doorbell);
+
+  Adapter& adapter_;
+  Users qps_;
+  Users cqs_;
+};
+
+}  // namespace hcasim::sim

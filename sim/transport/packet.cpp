@@ -1,0 +1,72 @@
+#include "sim/transport/packet.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+/// Calls `visit` on each header after the first that `packet` uses, until one returns false.
+template <class AnyPacket, class Visit>
+bool visit_extensions(AnyPacket& packet, Visit visit) {
+  const bool is_xrc = packet.service == Service::Xrc && is_request(packet.kind);
+  const bool has_transfer = is_xrc || (is_request(packet.kind) && packet.kind != PacketKind::Send);
+  const bool is_atomic =
+      packet.kind == PacketKind::CompareSwap || packet.kind == PacketKind::FetchAdd;
+  return (!has_transfer || visit(packet.transfer)) && (!is_atomic || visit(packet.atomic)) &&
+         (!packet.has(Packet::kHasGrh) || visit(packet.grh)) && (!is_xrc || visit(packet.xrc));
+}
+
+constexpr bool is_mtu(uint8_t log2) { return log2 >= 8 && log2 <= 12; }
+
+bool is_well_formed(const Packet& packet) {
+  return packet.kind < PacketKind::Count && packet.service <= Service::Xrc &&
+         packet.extra <= Extra::InvalidateKey && packet.rule < Rule::Count &&
+         is_mtu(packet.mtu_log2) && is_mtu(packet.xrc.target_mtu_log2) &&
+         packet.service_level < 16 && packet.source_qp <= kMulticastQp &&
+         packet.destination_qp <= kMulticastQp;
+}
+
+}  // namespace
+
+size_t write_headers(const Packet& packet, std::byte* record) {
+  size_t size = 0;
+  const auto append = [&](const auto& header) {
+    std::memcpy(record + size, &header, sizeof header);
+    size += sizeof header;
+    return true;
+  };
+  append(static_cast<const BaseHeader&>(packet));
+  visit_extensions(packet, append);
+  return size;
+}
+
+std::optional<Bytes> read_headers(Bytes record, Packet& packet) {
+  ByteReader reader(record);
+  const auto take = [&](auto& header) { return reader.take(header); };
+  if (!take(static_cast<BaseHeader&>(packet)) || !visit_extensions(packet, take) ||
+      !is_well_formed(packet) || reader.remaining() > kMaxMessageSize) {
+    return std::nullopt;
+  }
+  return reader.rest();
+}
+
+std::string explain(DropReason reason, uint32_t detail) {
+  switch (reason) {
+    case DropReason::NoSuchQp: return "no such QP exists";
+    case DropReason::WrongLid: return text("that QP is at LID {:#x}", detail);
+    case DropReason::WrongGid: return "the destination GID is not that port's";
+    case DropReason::WrongService: return "that QP is of another type";
+    case DropReason::WrongPkey: return "a pkey_index names an empty entry; only entry 0 has a key";
+    case DropReason::WrongQkey: return text("that QP's Q_Key is {:#x}", detail);
+    case DropReason::NotReady: return "that QP has not reached RTR";
+    case DropReason::InError: return "that QP is in the error state";
+    case DropReason::NoReceive: return "no receive was posted";
+    case DropReason::OtherPeerLid: return text("that QP is connected to LID {:#x}", detail);
+    case DropReason::OtherPeerQp: return text("that QP sends its answers to QP {:#x}", detail);
+    case DropReason::ResponseLost: return "its answers do not reach this QP";
+    case DropReason::PsnAhead: return text("that QP expects the earlier PSN {:#x}", detail);
+    case DropReason::PsnBehind: return text("that QP expects the later PSN {:#x}", detail);
+    case DropReason::PeerDead: return "its process has ended";
+  }
+  return "it was dropped";
+}
+
+}  // namespace hcasim::sim

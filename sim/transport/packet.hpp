@@ -1,0 +1,154 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "sim/format/work_request.hpp"
+#include "sim/transport/psn.hpp"
+
+// What crosses the fabric. For speed, one Packet stands for a run of consecutive packets of one
+// message. It names their MTU, so the receiver can still treat each as hardware would.
+
+namespace hcasim::sim {
+
+enum class PacketKind : uint8_t {
+  Send,
+  Write,
+  ReadRequest,
+  CompareSwap,
+  FetchAdd,
+
+  ReadResponse,
+  AtomicAck,
+  Ack,
+  Nak,
+  RnrNak,
+  /// Not InfiniBand's: tells a requester that no answer will come, and why. Programs never see it.
+  /// It is how a packet that was dropped is told from one whose receiver is merely slow.
+  Dropped,
+
+  /// Not InfiniBand's either: these pass between an XRC target and its stand-ins.
+  TargetEvent,
+  TargetGone,
+  Count,
+};
+
+constexpr bool is_request(PacketKind kind) { return kind <= PacketKind::FetchAdd; }
+
+enum class NakCode : uint8_t { Sequence, InvalidRequest, Access, Operation };
+
+enum class DropReason : uint8_t {
+  NoSuchQp,
+  WrongLid,
+  WrongGid,
+  WrongService,
+  WrongPkey,
+  WrongQkey,
+  NotReady,
+  InError,
+  NoReceive,
+  OtherPeerLid,
+  OtherPeerQp,
+  ResponseLost,
+  PsnAhead,
+  PsnBehind,
+  PeerDead,
+};
+
+/// `detail` is the value that the receiver expected, where there is one.
+std::string explain(DropReason reason, uint32_t detail);
+
+struct BaseHeader {
+  enum Flag : uint8_t {
+    kFirst = 1 << 0,
+    kLast = 1 << 1,
+    kSolicited = 1 << 2,
+    kHasGrh = 1 << 3,
+    /// The sender's P_Key table entry is empty.
+    kInvalidPkey = 1 << 4,
+    /// Sent again only to learn whether the peer is still there.
+    kProbe = 1 << 5,
+    kRelayed = 1 << 6,
+  };
+
+  PacketKind kind = PacketKind::Ack;
+  Service service = Service::Rc;
+  uint8_t flags = 0;
+  Extra extra = Extra::None;
+  uint8_t mtu_log2 = 12;
+  uint8_t service_level = 0;
+  /// By `kind`: a NakCode, the RNR timer, a DropReason or an ibv_event_type.
+  uint8_t code = 0;
+  /// With a NAK, whose payload is then the detail.
+  Rule rule{};
+  uint16_t source_lid = 0;
+  uint16_t dlid = 0;
+  uint32_t source_qp = 0;
+  uint32_t destination_qp = 0;
+  Psn psn;
+  uint32_t extra_word = 0;
+  /// The rkey, or on UD the Q_Key.
+  uint32_t key = 0;
+
+  bool has(Flag flag) const { return (flags & flag) != 0; }
+  void set(Flag flag, bool on = true) { flags = on ? flags | flag : flags & ~flag; }
+};
+
+struct TransferHeader {
+  uint64_t address = 0;
+  uint32_t length = 0;
+  uint32_t srq = 0;
+};
+
+struct AtomicHeader {
+  uint64_t swap_or_add = 0;
+  uint64_t compare = 0;
+};
+
+/// As a UD receive shows it.
+struct GlobalRouteHeader {
+  Be32 version_class_flow_label;
+  Be16 payload_length;
+  uint8_t next_header;
+  uint8_t hop_limit;
+  Gid source_gid;
+  Gid dgid;
+};
+static_assert(sizeof(GlobalRouteHeader) == sizeof(ibv_grh));
+
+/// See XrcRelay.
+struct XrcHeader {
+  uint32_t epoch = 0;
+  Psn epoch_start;
+
+  /// Of the target QP, filled in when it relays.
+  uint64_t domain = 0;
+  uint32_t remote_qp = 0;
+  uint8_t access = 0;
+  uint8_t min_rnr_timer = 0;
+  uint8_t target_mtu_log2 = 12;
+  uint8_t max_reads = 0;
+};
+
+struct Packet : BaseHeader {
+  TransferHeader transfer;
+  AtomicHeader atomic;
+  GlobalRouteHeader grh{};
+  XrcHeader xrc;
+
+  uint32_t mtu() const { return 1U << mtu_log2; }
+};
+
+inline constexpr uint32_t kMulticastQp = 0xffffff;
+
+constexpr uint32_t packets_for(uint64_t bytes, uint8_t mtu_log2) {
+  return bytes == 0 ? 1 : ((bytes - 1) >> mtu_log2) + 1;
+}
+
+/// Writes the headers that `packet` uses, at most sizeof(Packet) bytes, and returns their size.
+size_t write_headers(const Packet& packet, std::byte* record);
+/// Returns the payload, or nothing if `record` is no packet.
+std::optional<Bytes> read_headers(Bytes record, Packet& packet);
+
+}  // namespace hcasim::sim

@@ -1,0 +1,154 @@
+#include "sim/transport/replies.hpp"
+
+#include <algorithm>
+
+#include "sim/engine.hpp"
+#include "sim/queue/qp.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+constexpr int kRunsPerTurn = 16;
+
+}  // namespace
+
+void Replies::clear() {
+  answers_.clear();
+  status_.reset();
+  recent_atomics_.clear();
+}
+
+void Replies::answer_read(const Read& read) {
+  if (answers_.size() < kMaxResponderReads) answers_.push_back({read});
+  // The answer acknowledges all that came before it.
+  if (!read.is_duplicate) status_.reset();
+}
+
+void Replies::answer_atomic(Psn psn, uint64_t original) {
+  if (recent_atomics_.size() == kMaxResponderReads) recent_atomics_.erase(recent_atomics_.begin());
+  recent_atomics_.emplace_back(psn, original);
+  answers_.push_back({{.psn = psn}, original});
+  status_.reset();
+}
+
+bool Replies::repeat_atomic(Psn psn) {
+  const auto recent = std::ranges::find(recent_atomics_.rbegin(), recent_atomics_.rend(), psn,
+                                        &std::pair<Psn, uint64_t>::first);
+  if (recent == recent_atomics_.rend()) return false;
+  answers_.push_back({{.psn = psn}, recent->second});
+  return true;
+}
+
+void Replies::forget_from(Psn psn) {
+  const uint8_t mtu_log2 = qp_.attributes().mtu_log2;
+  std::erase_if(answers_, [&](const Answer& answer) {
+    return answer.read.psn + packets_for(answer.read.source.length, mtu_log2) - psn > 0;
+  });
+}
+
+void Replies::acknowledge(Psn psn) { status_ = {PacketKind::Ack, psn}; }
+
+void Replies::acknowledge_duplicate(Psn newest) {
+  if (!status_) acknowledge(newest);
+}
+
+void Replies::report_gap(Psn expected) {
+  status_ = {PacketKind::Nak, expected, static_cast<uint8_t>(NakCode::Sequence)};
+}
+
+void Replies::report_not_ready(Psn psn) {
+  status_ = {PacketKind::RnrNak, psn, qp_.attributes().min_rnr_timer};
+}
+
+void Replies::refuse(Psn psn, NakCode code, Violation violation) {
+  status_ = {PacketKind::Nak, psn, static_cast<uint8_t>(code), std::move(violation)};
+}
+
+void Replies::send_later() { qp_.engine().scheduler.run_soon(qp_); }
+
+void Replies::send_promptly() {
+  if (!answers_.empty()) return send_later();
+  if (status_) send_status();
+}
+
+bool Replies::send() {
+  int runs = 0;
+  for (; !answers_.empty(); ++runs) {
+    if (runs == kRunsPerTurn) {
+      send_later();
+      return true;
+    }
+    if (!send_answer(answers_.front())) {
+      qp_.engine().scheduler.retry_often(qp_);
+      return runs > 0;
+    }
+  }
+  if (!status_) return runs > 0;
+  send_status();
+  return true;
+}
+
+bool Replies::send_answer(Answer& answer) {
+  Engine& engine = qp_.engine();
+  const MemberId requester = engine.fabric.owner_of(qp_.attributes().remote_qp);
+  Read& read = answer.read;
+  Packet packet =
+      qp_.make_packet(answer.atomic_original ? PacketKind::AtomicAck : PacketKind::ReadResponse);
+  packet.psn = read.psn;
+  const uint32_t remaining = answer.atomic_original ? sizeof(uint64_t) : read.source.length;
+  const Network::Lane lane =
+      engine.network.open(requester, remaining, packet.mtu(), Fabric::WhenFull::Refuse);
+  if (lane.state == Network::Lane::State::Full) return false;
+
+  Payload payload;
+  uint64_t original = answer.atomic_original.value_or(0);
+  if (answer.atomic_original) {
+    payload.append(reinterpret_cast<std::byte*>(&original), sizeof original);
+  } else if (remaining > 0) {
+    // The region can go while a long answer is on its way.
+    KeyUse use = read.source;
+    use.length = lane.capacity;
+    const KeyTable::Resolved resolved = engine.keys.resolve(read.user, use);
+    if (resolved.length < use.length) {
+      if (read.is_duplicate) {
+        // The requester may have had the answer long ago, so this must not take the QP down.
+        packet.source_qp = packet.destination_qp;
+        engine.network.drop(packet, DropReason::ResponseLost);
+      } else {
+        refuse(read.psn, NakCode::Access, engine.keys.refusal(read.user, use));
+        qp_.raise(IBV_EVENT_QP_ACCESS_ERR);
+      }
+      answers_.erase(answers_.begin(), read.is_duplicate ? answers_.begin() + 1 : answers_.end());
+      return true;
+    }
+    payload.append(resolved.data, resolved.length);
+  }
+
+  packet.set(Packet::kLast, payload.size() == remaining);
+  if (packet.has(Packet::kLast)) {
+    answers_.erase(answers_.begin());
+  } else {
+    read.psn += packets_for(payload.size(), packet.mtu_log2);
+    read.source.address += payload.size();
+    read.source.length -= payload.size();
+  }
+  qp_.check_intact(engine.network.send(lane, packet, payload));
+  return true;
+}
+
+void Replies::send_status() {
+  const Status status = *std::exchange(status_, std::nullopt);
+  Packet packet = qp_.make_packet(status.kind);
+  packet.psn = status.psn;
+  packet.code = status.code;
+  Bytes detail;
+  if (status.violation) {
+    packet.rule = status.violation->rule;
+    detail = std::as_bytes(std::span(status.violation->detail));
+  }
+  Engine& engine = qp_.engine();
+  engine.network.post(engine.fabric.owner_of(packet.destination_qp), packet, detail);
+  if (status.violation) qp_.enter_error();
+}
+
+}  // namespace hcasim::sim

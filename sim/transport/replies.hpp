@@ -1,0 +1,75 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "sim/memory/keys.hpp"
+#include "sim/transport/packet.hpp"
+
+namespace hcasim::sim {
+
+class Qp;
+
+/// What a reliable responder owes its requester, sent in the order of the PSNs.
+class Replies {
+ public:
+  struct Read {
+    Psn psn;
+    KeyUser user;
+    /// What is left to send.
+    KeyUse source;
+    bool is_duplicate;
+  };
+
+  explicit Replies(Qp& qp) : qp_(qp) {}
+
+  void clear();
+  size_t answers_owed() const { return answers_.size(); }
+  /// Whether a fatal NAK is on its way out, after which the QP is in error.
+  bool is_failing() const { return status_ && status_->violation.has_value(); }
+
+  void answer_read(const Read& read);
+  void answer_atomic(Psn psn, uint64_t original);
+  /// Repeats the answer to a recent atomic, which must not be executed twice. False if it is gone.
+  bool repeat_atomic(Psn psn);
+  /// The requester is starting again from `psn`.
+  void forget_from(Psn psn);
+
+  /// Each replaces an earlier one that has not gone out, since it covers that.
+  void acknowledge(Psn psn);
+  void report_gap(Psn expected);
+  void report_not_ready(Psn psn);
+  void refuse(Psn psn, NakCode code, Violation violation);
+  /// Acknowledges, unless a NAK says more.
+  void acknowledge_duplicate(Psn newest);
+
+  /// Sends what the link takes, and returns whether that was anything.
+  bool send();
+  /// Sends a lone ACK or NAK at once; all else waits for the QP's turn.
+  void send_promptly();
+  void send_later();
+
+ private:
+  struct Answer {
+    Read read;
+    std::optional<uint64_t> atomic_original;
+  };
+
+  struct Status {
+    PacketKind kind;
+    Psn psn;
+    uint8_t code = 0;
+    Verdict violation;
+  };
+
+  /// False if the link is full.
+  bool send_answer(Answer& answer);
+  void send_status();
+
+  Qp& qp_;
+  std::vector<Answer> answers_;
+  std::optional<Status> status_;
+  std::vector<std::pair<Psn, uint64_t>> recent_atomics_;
+};
+
+}  // namespace hcasim::sim

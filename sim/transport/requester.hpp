@@ -1,0 +1,108 @@
+#pragma once
+
+#include <optional>
+
+#include "sim/fabric/fabric.hpp"
+#include "sim/format/format.hpp"
+#include "sim/transport/mapping.hpp"
+#include "sim/transport/network.hpp"
+#include "sim/transport/task.hpp"
+
+namespace hcasim::sim {
+
+class Qp;
+
+/// The sending half of a QP: fetches WQEs, sends their packets, and completes them in order.
+///
+/// requester.cpp takes WQEs to the wire and to their CQEs; recovery.cpp has what the answers and
+/// the silences of a reliable connection do to that.
+class Requester {
+ public:
+  explicit Requester(Qp& qp);
+
+  void reset();
+  Psn next_psn() const { return Psn(assigned_); }
+  void set_next_psn(Psn psn);
+  bool is_draining() const { return !tasks_.empty(); }
+
+  /// Each returns whether there is or was work.
+  bool follow_doorbell(const Doorbell* doorbell);
+  bool run();
+  bool flush();
+
+  void on_software_error();
+  void on_response(const Packet& response, Payload& payload);
+  void on_dropped(Psn psn, DropReason reason, uint32_t detail);
+  void on_response_lost() { on_dropped(Psn(acknowledged_), DropReason::ResponseLost, 0); }
+  void on_timer();
+
+ private:
+  struct Silence {
+    DropReason reason;
+    uint32_t detail;
+  };
+
+  // Sending
+  bool fetch();
+  /// Returns what the step cost, in packets, or 0 if the requester must wait.
+  uint32_t send_next();
+  bool may_start(const Task& task);
+  bool may_address_srq(const Task& task);
+  void execute_locally(Task& task);
+  uint32_t send_request(Task& task);
+  uint32_t send_data(Task& task);
+  Packet make_request(const Task& task) const;
+  Network::Lane open_lane(const Packet& packet, uint32_t wanted);
+  void transmit(const Network::Lane& lane, Packet& packet, Payload& payload, uint32_t packets);
+  BufferList buffers_of(const Task& task, uint32_t right) const;
+
+  // Completing
+  bool is_finished(const Task& task) const;
+  bool retire();
+  void complete_oldest(Syndrome syndrome);
+  void fail(Task& task, Violation violation, std::optional<Syndrome> syndrome = {});
+
+  // Recovery
+  Task* oldest_unfinished();
+  /// False if an unanswered READ or atomic lies before `end`.
+  bool acknowledge_before(uint64_t end);
+  void on_progress(uint64_t acknowledged);
+  void on_answer(const Packet& response, Payload& payload, uint64_t first);
+  void on_nak(const Packet& nak, Payload& detail);
+  void on_rnr_nak(uint8_t timer);
+  void retry(const Silence& cause);
+  void rewind();
+  void start_ack_timer();
+
+  Qp& qp_;
+  SendQueue queue_;
+  TaskList tasks_;
+  /// The task whose packets go next.
+  TaskList::iterator cursor_;
+  uint32_t reads_in_flight_ = 0;
+
+  // Counts of packets, whose low 24 bits are PSNs: acknowledged <= next <= sent <= assigned.
+  uint64_t acknowledged_ = 0;
+  uint64_t next_ = 0;
+  uint64_t sent_ = 0;
+  uint64_t assigned_ = 0;
+
+  uint8_t retries_ = 0;
+  uint8_t rnr_retries_ = 0;
+  bool waits_after_rnr_ = false;
+  bool progressed_ = false;
+  /// The oldest packet of the last probe.
+  uint64_t probe_ = 0;
+  bool flushing_ = false;
+  /// Why the QP is in error, for the CQE of the first WQE that is flushed.
+  std::optional<Syndrome> first_flush_;
+  /// Set once it is known that the oldest packet will get no answer.
+  std::optional<Silence> silence_;
+
+  /// See XrcRelay. None while requests end in the target QP's own process.
+  MemberId relay_ = MemberId::None;
+  uint32_t epoch_ = 0;
+  Psn epoch_start_;
+};
+
+}  // namespace hcasim::sim

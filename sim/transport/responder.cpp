@@ -1,0 +1,403 @@
+#include "sim/transport/responder.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+
+#include "sim/engine.hpp"
+#include "sim/memory/fault_guard.hpp"
+#include "sim/queue/qp.hpp"
+#include "sim/queue/srq.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+constexpr bool is_answered(PacketKind kind) {
+  return kind != PacketKind::Send && kind != PacketKind::Write;
+}
+
+/// With the processor's own atomics, so that it also holds against other processes that have
+/// registered the same memory.
+uint64_t apply_atomic(const Packet& request, uint64_t& word) {
+  const std::atomic_ref target(word);
+  if (request.kind == PacketKind::FetchAdd) return target.fetch_add(request.atomic.swap_or_add);
+  uint64_t original = request.atomic.compare;
+  target.compare_exchange_strong(original, request.atomic.swap_or_add);
+  return original;
+}
+
+}  // namespace
+
+void Responder::reset() {
+  if (qp_.service() == Service::Xrc) qp_.engine().xrc_relay.dismiss_stand_ins(qp_);
+  inbox_.reset();
+  replies_.clear();
+  message_.reset();
+  expected_ = {};
+  awaits_resend_ = established_ = false;
+  epoch_ = 0;
+}
+
+bool Responder::send_replies() { return qp_.state() != IBV_QPS_ERR && replies_.send(); }
+
+bool Responder::flush() {
+  replies_.clear();
+  return inbox_.flush();
+}
+
+void Responder::on_request(Packet& request, Payload& payload) {
+  if (!check_state(request)) return;
+  if (qp_.service() == Service::Ud) return receive_datagram(request, payload);
+  if (!check_source(request)) return;
+  if (qp_.service() == Service::Xrc && !route_xrc(request, payload)) return;
+  if (!(is_reliable(qp_.service()) ? check_reliable_psn(request, payload)
+                                   : check_unreliable_psn(request))) {
+    return;
+  }
+  if (!check(request, NakCode::InvalidRequest, check_framing(request, payload))) return;
+  if (!check(request, NakCode::InvalidRequest, check_permission(request))) return;
+
+  switch (request.kind) {
+    case PacketKind::Send: return execute_send(request, payload);
+    case PacketKind::Write: return execute_write(request, payload);
+    case PacketKind::ReadRequest: return execute_read(request, false);
+    default: return execute_atomic(request);
+  }
+}
+
+bool Responder::check_state(const Packet& request) {
+  std::optional<DropReason> reason;
+  if (qp_.state() < IBV_QPS_RTR) {
+    reason = DropReason::NotReady;
+  } else if (qp_.state() == IBV_QPS_ERR) {
+    reason = DropReason::InError;
+  } else if (replies_.is_failing()) {
+    return false;
+  } else if ((qp_.service() == Service::Xrc && qp_.config().xrc_domain == 0) ||
+             (qp_.service() == Service::Uc && is_answered(request.kind)) ||
+             (qp_.service() == Service::Ud && request.kind != PacketKind::Send)) {
+    reason = DropReason::WrongService;
+  }
+  if (reason) qp_.engine().network.drop(request, *reason, 0, &qp_);
+  return !reason;
+}
+
+bool Responder::check_source(const Packet& request) {
+  const QpAttributes& attributes = qp_.attributes();
+  Network& network = qp_.engine().network;
+  if (request.source_lid != attributes.path.dlid) {
+    network.drop(request, DropReason::OtherPeerLid, attributes.path.dlid, &qp_);
+    return false;
+  }
+  // A connected packet does not name its source QP, so it is executed and its answer goes astray.
+  if (request.source_qp != attributes.remote_qp) {
+    network.drop(request, DropReason::OtherPeerQp, attributes.remote_qp);
+  }
+  if (!std::exchange(established_, true) && qp_.state() == IBV_QPS_RTR) {
+    qp_.raise(IBV_EVENT_COMM_EST);
+  }
+  return true;
+}
+
+bool Responder::route_xrc(Packet& request, Payload& payload) {
+  Engine& engine = qp_.engine();
+  if (request.xrc.epoch != epoch_) {
+    if (epoch_ == 0 && !request.has(Packet::kRelayed) && request.xrc.epoch_start != expected_) {
+      const bool ahead = request.xrc.epoch_start - expected_ > 0;
+      engine.network.drop(request, ahead ? DropReason::PsnAhead : DropReason::PsnBehind,
+                          expected_.value());
+      return false;
+    }
+    epoch_ = request.xrc.epoch;
+    expected_ = request.xrc.epoch_start;
+    awaits_resend_ = false;
+  }
+  const MemberId owner = engine.fabric.owner_of(request.transfer.srq);
+  if (request.has(Packet::kRelayed) || owner == MemberId::None || owner == engine.fabric.self()) {
+    return true;
+  }
+  engine.xrc_relay.forward(qp_, owner, request, payload);
+  return false;
+}
+
+bool Responder::check_reliable_psn(Packet& request, Payload& payload) {
+  const int32_t lead = request.psn - expected_;
+  if (lead > 0) {
+    qp_.engine().network.drop(request, DropReason::PsnAhead, expected_.value());
+    if (!std::exchange(awaits_resend_, true)) {
+      replies_.report_gap(expected_);
+      replies_.send_promptly();
+    }
+    return false;
+  }
+  if (lead < 0) {
+    if (static_cast<uint32_t>(-lead) >= packets_for(payload.size(), request.mtu_log2)) {
+      repeat(request);
+      return false;
+    }
+    // A run that is sent again can be longer than it was the first time.
+    payload.drop_front(static_cast<uint32_t>(-lead) << request.mtu_log2);
+    request.psn = expected_;
+    request.set(Packet::kFirst, false);
+  }
+  awaits_resend_ = false;
+  return true;
+}
+
+bool Responder::check_unreliable_psn(const Packet& request) {
+  // A gap loses the message that it falls in, and the next one starts afresh at any PSN.
+  if (request.psn != expected_ || request.has(Packet::kFirst)) message_.reset();
+  expected_ = request.psn;
+  return message_ || request.has(Packet::kFirst);
+}
+
+bool Responder::check(const Packet& request, NakCode code, Verdict verdict) {
+  if (verdict) refuse(request, code, *verdict);
+  return !verdict;
+}
+
+Verdict Responder::check_framing(const Packet& request, const Payload& payload) const {
+  if (request.has(Packet::kFirst) == message_.has_value() ||
+      (message_ && message_->kind != request.kind)) {
+    return broke(Rule::PacketSequence, "PSN {:#x} does not continue the message before it",
+                 request.psn.value());
+  }
+  const uint32_t mtu = 1U << qp_.attributes().mtu_log2;
+  const bool is_whole = request.has(Packet::kFirst) && request.has(Packet::kLast);
+  if (request.mtu() != mtu && !(is_whole && payload.size() <= std::min(mtu, request.mtu()))) {
+    return broke(Rule::MtuMismatch, "the packets were cut for an MTU of {}, the responder's is {}",
+                 request.mtu(), mtu);
+  }
+  const uint32_t received = message_ ? message_->received : 0;
+  if ((!request.has(Packet::kLast) && (payload.size() == 0 || payload.size() % mtu != 0)) ||
+      !fits(received, payload.size(), kMaxMessageSize) ||
+      request.transfer.length > kMaxMessageSize) {
+    return broke(Rule::PacketSequence, "PSN {:#x} has an impossible length", request.psn.value());
+  }
+  if (qp_.service() == Service::Xrc && inbox_.xrc_srq(request.transfer.srq) == nullptr) {
+    return broke(Rule::XrcSrq, "the target's XRC domain has no SRQ {:#x}", request.transfer.srq);
+  }
+  return {};
+}
+
+Verdict Responder::check_permission(const Packet& request) const {
+  const QpAttributes& attributes = qp_.attributes();
+  const auto require = [&](uint32_t right, const char* name) -> Verdict {
+    if (attributes.access & right) return {};
+    return broke(Rule::QpAccess, "the responder's qp_access_flags lack {}", name);
+  };
+  if (request.kind == PacketKind::Send) return {};
+  if (request.kind == PacketKind::Write) {
+    return require(IBV_ACCESS_REMOTE_WRITE, "IBV_ACCESS_REMOTE_WRITE");
+  }
+  if (attributes.max_responder_reads == 0) {
+    return broke(Rule::QpAccess, "the responder's max_dest_rd_atomic is 0");
+  }
+  if (replies_.answers_owed() >= std::bit_ceil(attributes.max_responder_reads)) {
+    return broke(Rule::TooManyReads, "the responder's max_dest_rd_atomic of {} is used up",
+                 attributes.max_responder_reads);
+  }
+  return request.kind == PacketKind::ReadRequest
+             ? require(IBV_ACCESS_REMOTE_READ, "IBV_ACCESS_REMOTE_READ")
+             : require(IBV_ACCESS_REMOTE_ATOMIC, "IBV_ACCESS_REMOTE_ATOMIC");
+}
+
+KeyUser Responder::key_user(const Packet& request) const {
+  if (qp_.service() != Service::Xrc) return {qp_.config().pd, qp_.number()};
+  const Srq* const srq = inbox_.xrc_srq(request.transfer.srq);
+  return {srq != nullptr ? srq->config().pd : 0, qp_.number()};
+}
+
+void Responder::receive_datagram(const Packet& request, const Payload& payload) {
+  Network& network = qp_.engine().network;
+  if (request.key != qp_.attributes().qkey) {
+    ++qp_.adapter().qkey_violations;
+    return network.drop(request, DropReason::WrongQkey, qp_.attributes().qkey, &qp_);
+  }
+  if (!inbox_.claim(request)) return not_ready(request);
+
+  // The room for the header is skipped even if there is none.
+  Verdict verdict = inbox_.place(request, sizeof request.grh, payload);
+  if (!verdict && request.has(Packet::kHasGrh)) {
+    verdict = inbox_.place(request, 0, payload_of(request.grh));
+  }
+  if (check(request, NakCode::Operation, std::move(verdict))) {
+    inbox_.complete(request, sizeof request.grh + payload.size());
+  }
+}
+
+void Responder::execute_send(const Packet& request, const Payload& payload) {
+  if (!message_ && !inbox_.claim(request)) return not_ready(request);
+  Message message = message_.value_or(Message{PacketKind::Send});
+  if (const Verdict verdict = inbox_.place(request, message.received, payload)) {
+    const bool is_length = verdict->rule == Rule::ReceiveTooSmall;
+    return refuse(request, is_length ? NakCode::InvalidRequest : NakCode::Operation, *verdict);
+  }
+  if (request.has(Packet::kLast) && request.extra == Extra::InvalidateKey) {
+    KeyTable& keys = qp_.engine().keys;
+    if (!check(request, NakCode::Access, keys.invalidate(key_user(request), request.extra_word))) {
+      return;
+    }
+  }
+  accept(request, payload, message);
+}
+
+void Responder::execute_write(const Packet& request, Payload& payload) {
+  const Message message =
+      message_.value_or(Message{.kind = PacketKind::Write,
+                                .target = {request.key, request.transfer.address,
+                                           request.transfer.length, IBV_ACCESS_REMOTE_WRITE}});
+  const uint32_t remaining = message.target.length - message.received;
+  if (request.has(Packet::kLast) ? payload.size() != remaining : payload.size() >= remaining) {
+    return refuse(request, NakCode::InvalidRequest,
+                  broke(Rule::PacketSequence, "the WRITE is not as long as it announced"));
+  }
+
+  // Only the last packet carries the immediate, so the others land without a receive.
+  const bool lacks_receive =
+      request.has(Packet::kLast) && request.extra == Extra::Immediate && !inbox_.claim(request);
+  if (lacks_receive) {
+    payload.truncate((packets_for(payload.size(), request.mtu_log2) - 1) << request.mtu_log2);
+  }
+
+  if (payload.size() > 0) {
+    const KeyTable& keys = qp_.engine().keys;
+    KeyUse use = message.target;
+    use.address += message.received;
+    use.length = payload.size();
+    const KeyTable::Resolved resolved = keys.resolve(key_user(request), use);
+    const bool refused = resolved.length < use.length;
+    // Each packet is checked as it comes, so those before the bad byte land.
+    Payload target;
+    target.append(resolved.data, refused ? resolved.length & ~(request.mtu() - 1) : use.length);
+    qp_.check_intact(target.copy_from(payload));
+    if (refused) {
+      return refuse(request, NakCode::Access, keys.refusal(key_user(request), message.target));
+    }
+  }
+
+  if (!lacks_receive) return accept(request, payload, message);
+  if (payload.size() > 0) {
+    expected_ += packets_for(payload.size(), request.mtu_log2);
+    message_ = message;
+    message_->received += payload.size();
+  }
+  not_ready(request);
+}
+
+void Responder::execute_read(const Packet& request, bool is_duplicate) {
+  const KeyUser user = key_user(request);
+  const KeyUse source{request.key, request.transfer.address, request.transfer.length,
+                      IBV_ACCESS_REMOTE_READ};
+  if (!is_duplicate) {
+    const KeyTable& keys = qp_.engine().keys;
+    if (keys.resolve(user, source).length < source.length) {
+      return refuse(request, NakCode::Access, keys.refusal(user, source));
+    }
+    expected_ += packets_for(source.length, qp_.attributes().mtu_log2);
+  }
+  replies_.answer_read({request.psn, user, source, is_duplicate});
+  replies_.send_later();
+}
+
+void Responder::execute_atomic(const Packet& request) {
+  const KeyUse use{request.key, request.transfer.address, sizeof(uint64_t),
+                   IBV_ACCESS_REMOTE_ATOMIC};
+  if (use.address % sizeof(uint64_t) != 0) {
+    return refuse(request, NakCode::InvalidRequest,
+                  broke(Rule::AtomicAlignment, "the address {:#x} is not aligned", use.address));
+  }
+  const KeyTable& keys = qp_.engine().keys;
+  const KeyTable::Resolved resolved = keys.resolve(key_user(request), use);
+  if (resolved.length < use.length) {
+    return refuse(request, NakCode::Access, keys.refusal(key_user(request), use));
+  }
+
+  uint64_t original = 0;
+  auto* const word = reinterpret_cast<uint64_t*>(resolved.data);
+  if (reinterpret_cast<uintptr_t>(word) % sizeof *word != 0 ||
+      !guarded([&] { original = apply_atomic(request, *word); })) {
+    const Payload target({resolved.data, use.length});
+    uint64_t copy = 0;
+    payload_of(copy).copy_from(target);
+    original = apply_atomic(request, copy);
+    qp_.check_intact(target.copy_from(payload_of(copy)));
+  }
+  replies_.answer_atomic(expected_, original);
+  expected_ += 1;
+  replies_.send_later();
+}
+
+void Responder::repeat(const Packet& request) {
+  if (!is_answered(request.kind)) {
+    replies_.acknowledge_duplicate(expected_ + -1);
+    return replies_.send_later();
+  }
+  replies_.forget_from(request.psn);
+  if (request.kind == PacketKind::ReadRequest) {
+    // Only what was asked for before is repeated, with the rights that it needed then.
+    const int64_t packets = packets_for(request.transfer.length, qp_.attributes().mtu_log2);
+    if (packets <= expected_ - request.psn && (qp_.attributes().access & IBV_ACCESS_REMOTE_READ)) {
+      return execute_read(request, true);
+    }
+  } else if (replies_.repeat_atomic(request.psn)) {
+    return replies_.send_later();
+  }
+  qp_.engine().network.drop(request, DropReason::PsnBehind, expected_.value());
+}
+
+void Responder::accept(const Packet& request, const Payload& payload, Message message) {
+  expected_ += packets_for(payload.size(), request.mtu_log2);
+  message.received += payload.size();
+  const bool is_last = request.has(Packet::kLast);
+  message_ = is_last ? std::nullopt : std::optional(message);
+  const bool completes =
+      is_last && (request.kind == PacketKind::Send || request.extra == Extra::Immediate);
+
+  if (is_reliable(qp_.service())) {
+    replies_.acknowledge(expected_ + -1);
+    // The ACK goes before the CQE, on which the program may exit. Others are worth gathering
+    // only if they cross the fabric.
+    if (completes || qp_.engine().qps.covers(request.source_qp)) {
+      replies_.send_promptly();
+    } else {
+      replies_.send_later();
+    }
+  }
+  if (completes) inbox_.complete(request, message.received);
+}
+
+void Responder::not_ready(const Packet& request) {
+  if (!is_reliable(qp_.service())) {
+    message_.reset();
+    return qp_.engine().network.drop(request, DropReason::NoReceive, 0, &qp_);
+  }
+  awaits_resend_ = true;
+  replies_.report_not_ready(expected_);
+  replies_.send_promptly();
+}
+
+void Responder::refuse(const Packet& request, NakCode code, const Violation& violation) {
+  const bool blames_receive =
+      violation.rule == Rule::ReceiveLkey || violation.rule == Rule::ReceiveTooSmall;
+  const bool reliable = is_reliable(qp_.service());
+  // A reliable requester reports it too, with its WQE; in one process that is enough.
+  if (!reliable || !qp_.engine().qps.covers(request.source_qp)) qp_.report(violation);
+  message_.reset();
+
+  if (reliable) {
+    replies_.refuse(expected_, code, violation);
+    replies_.send_promptly();
+  } else if (blames_receive) {
+    qp_.enter_error();
+  } else {
+    return;
+  }
+  if (inbox_.has_claim()) {
+    inbox_.complete_with_error(info(violation.rule).syndrome);
+  } else {
+    qp_.raise(code == NakCode::Access ? IBV_EVENT_QP_ACCESS_ERR : IBV_EVENT_QP_REQ_ERR);
+  }
+}
+
+}  // namespace hcasim::sim
