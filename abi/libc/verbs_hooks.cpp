@@ -1,0 +1,56 @@
+// The one function of libibverbs that we stand in front of. Every provider calls it to allocate
+// its context, also under dlopen, so it tells us which ibv_context a descriptor belongs to.
+
+#include <dlfcn.h>
+
+#include "abi/libc/next.hpp"
+#include "abi/uverbs/context.hpp"
+
+namespace {
+
+/// Looks symbols up as the library that called us would, had we not been in the way.
+class CallersScope {
+ public:
+  explicit CallersScope(void* return_address) {
+    if (Dl_info caller{}; dladdr(return_address, &caller) != 0) {
+      library_ = dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    }
+  }
+  ~CallersScope() {
+    if (library_ != nullptr) dlclose(library_);
+  }
+  CallersScope(const CallersScope&) = delete;
+  CallersScope& operator=(const CallersScope&) = delete;
+
+  void* find(const char* name) const {
+    return dlsym(library_ != nullptr ? library_ : RTLD_NEXT, name);
+  }
+
+ private:
+  void* library_ = nullptr;
+};
+
+}  // namespace
+
+HCASIM_HOOK void* _verbs_init_and_alloc_context(ibv_device* device, int descriptor, size_t size,
+                                                verbs_context* offset, uint32_t driver) {
+  using namespace hcasim;
+  const CallersScope scope(__builtin_return_address(0));
+  auto* const real =
+      reinterpret_cast<decltype(&_verbs_init_and_alloc_context)>(scope.find(__func__));
+  if (real == nullptr) {
+    errno = ENOSYS;
+    return nullptr;
+  }
+  void* const allocation = real(device, descriptor, size, offset, driver);
+  const auto context = std::dynamic_pointer_cast<abi::Context>(abi::find_descriptor(descriptor));
+  if (allocation != nullptr && context) {
+    const bool is_mlx5 = context->profile().family == sim::Family::Mlx5;
+    context->set_provider(
+        {.context = reinterpret_cast<verbs_context*>(static_cast<std::byte*>(allocation) +
+                                                     reinterpret_cast<uintptr_t>(offset)),
+         .set_context_attr =
+             scope.find(is_mlx5 ? "mlx5dv_set_context_attr" : "mlx4dv_set_context_attr")});
+  }
+  return allocation;
+}

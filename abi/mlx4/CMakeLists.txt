@@ -1,0 +1,1 @@
+target_sources(hcasim_abi PRIVATE mlx4_vendor.cpp)

@@ -1,0 +1,192 @@
+#include <bit>
+
+#include <infiniband/mlx5dv.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
+
+#include "abi/mlx5/uars.hpp"
+#include "abi/uverbs/context.hpp"
+#include "sim/format/segments.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+using Layout = sim::ReceiveQueue::Layout;
+
+constexpr uint16_t kMaxSendWqeSize = 1024;
+constexpr uint16_t kMaxReceiveWqeSize = 512;
+constexpr uint32_t kCacheLineSize = 64;
+constexpr uint32_t kUserIndexMask = 0xffffff;
+
+/// The data fills the half of the CQE that its fields do not need.
+uint32_t scatter_size(const sim::Cq& cq) { return cq.config().ring.stride / 2; }
+
+class Mlx5Vendor final : public Vendor {
+ public:
+  explicit Mlx5Vendor(Context& context) : context_(context), uars_(context) {}
+
+  Status open(const Call& call) override {
+    HCASIM_TRY(request, call.vendor_request<mlx5_ib_alloc_ucontext_req_v2>());
+    // As on an adapter without DEVX. ibv_open_device asks for it, and then tries without.
+    if (request.flags != 0 || request.comp_mask != 0) return Error{EOPNOTSUPP};
+    if (request.max_cqe_version < 1) return context_.not_modelled("CQE version 0");
+
+    const sim::Profile& profile = context_.profile();
+    mlx5_ib_alloc_ucontext_resp response{
+        .qp_tab_size = profile.max_qp,
+        .cache_line_size = kCacheLineSize,
+        .max_sq_desc_sz = kMaxSendWqeSize,
+        .max_rq_desc_sz = kMaxReceiveWqeSize,
+        .max_send_wqebb = profile.max_qp_wr,
+        .max_recv_wr = profile.max_qp_wr,
+        .max_srq_recv_wr = profile.max_srq_wr + 1,
+        .num_ports = 1,
+        .comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET |
+                     MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_DUMP_FILL_MKEY,
+        .response_length = sizeof response,
+        .cqe_version = 1,
+        .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE,
+        .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
+        .hca_core_clock_offset = 0,
+        .dump_fill_mkey = sim::kNullKey};
+    if (profile.real_time_timestamps) {
+      response.comp_mask |= MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_REAL_TIME_TS;
+    }
+    HCASIM_CHECK(uars_.open(request, response));
+    HCASIM_CHECK(start_clock(context_, MLX5_IB_MMAP_CORE_CLOCK << 8, MLX5_IB_MMAP_CLOCK_INFO << 8));
+    return call.respond_as_vendor(response);
+  }
+
+  Status describe_device(const Call& call) const override {
+    return call.respond_as_vendor(
+        mlx5_ib_query_device_resp{.response_length = sizeof(mlx5_ib_query_device_resp)});
+  }
+
+  std::span<const Method> methods() const override {
+    static constexpr auto kAllocate = std::to_array<uint16_t>(
+        {MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE,
+         MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH,
+         MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID});
+    static constexpr auto kDestroy = std::to_array<uint16_t>({MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE});
+    static constexpr std::array kMethods{
+        Method{MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC, kAllocate,
+               [](const Call& call) { return uars_of(call).allocate(call); }},
+        Method{MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY, kDestroy,
+               [](const Call& call) { return uars_of(call).destroy(call); }}};
+    return kMethods;
+  }
+
+  Status plan_cq(const Call& call, bool /*wants_timestamps*/, Plan<sim::CqConfig>& plan) override {
+    HCASIM_TRY(request, call.vendor_request<mlx5_ib_create_cq>(offsetof(mlx5_ib_create_cq, flags)));
+    if (request.cqe_size != sizeof(mlx5_cqe64) && request.cqe_size != 2 * sizeof(mlx5_cqe64)) {
+      return Error{EINVAL};
+    }
+    uint16_t known_flags = MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX;
+    if (context_.profile().real_time_timestamps)
+      known_flags |= MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS;
+    if (request.cqe_comp_en != 0 || (request.flags & ~known_flags)) return Error{EOPNOTSUPP};
+
+    sim::CqConfig& config = plan.config;
+    config.ring.stride = request.cqe_size;
+    HCASIM_CHECK(context_.pin(config.ring, request.buf_addr));
+    HCASIM_TRY(record, context_.pin_record(request.db_addr, 2));
+    HCASIM_TRY(lease, uars_.for_cq(request));
+    config.record = record;
+    config.uar = lease.uar;
+    plan.doorbell = lease.holder;
+    config.timestamps = request.flags & MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS
+                            ? sim::TimestampFormat::RealTime
+                            : sim::TimestampFormat::FreeRunning;
+    return {};
+  }
+
+  Result<uint64_t> plan_resize(const Call& call, uint32_t stride) override {
+    HCASIM_TRY(request, call.vendor_request<mlx5_ib_resize_cq>());
+    if (request.cqe_size != stride) return context_.not_modelled("changing a CQ's entry size");
+    return uint64_t{request.buf_addr};
+  }
+
+  Status plan_qp(const Call& call, ib_uverbs_ex_create_qp& core,
+                 Plan<sim::QpConfig>& plan) override {
+    HCASIM_TRY(request,
+               call.vendor_request<mlx5_ib_create_qp>(offsetof(mlx5_ib_create_qp, sq_buf_addr)));
+    constexpr uint32_t kKnownFlags = MLX5_QP_FLAG_SIGNATURE | MLX5_QP_FLAG_SCATTER_CQE |
+                                     MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_BFREG_INDEX |
+                                     MLX5_QP_FLAG_UAR_PAGE_INDEX;
+    if (request.flags & ~kKnownFlags) return Error{EOPNOTSUPP};
+    if (request.uidx & ~kUserIndexMask) return Error{EINVAL};
+
+    sim::QpConfig& config = plan.config;
+    config.user_index = request.uidx;
+    HCASIM_CHECK(place_rings(request, core, config));
+    if (request.flags & MLX5_QP_FLAG_SCATTER_CQE) {
+      const bool is_rc = config.service == sim::Service::Rc;
+      if (is_rc || config.service == sim::Service::Uc) {
+        config.responder_scatter_size = scatter_size(*config.receive_cq);
+      }
+      if (is_rc && (core.sq_sig_all || (request.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE))) {
+        config.requester_scatter_size = scatter_size(*config.send_cq);
+      }
+    }
+
+    HCASIM_TRY(lease, uars_.for_qp(request));
+    config.uar = lease.uar;
+    plan.doorbell = lease.holder;
+    return call.respond_as_vendor(mlx5_ib_create_qp_resp{.bfreg_index = lease.index});
+  }
+
+  Status plan_srq(const Call& call, sim::Ring ring, sim::SrqConfig& config) override {
+    HCASIM_TRY(request,
+               call.vendor_request<mlx5_ib_create_srq>(offsetof(mlx5_ib_create_srq, uidx)));
+    HCASIM_TRY(queue, context_.pin_shared_queue(ring, request.buf_addr, request.db_addr));
+    config.queue = queue;
+    config.user_index = request.uidx & kUserIndexMask;
+    return {};
+  }
+
+ private:
+  static Mlx5Uars& uars_of(const Call& call) {
+    return static_cast<Mlx5Vendor&>(call.context().vendor()).uars_;
+  }
+
+  bool is_ring_length(uint32_t count) const {
+    return count == 0 || (std::has_single_bit(count) && count <= context_.profile().max_qp_wr);
+  }
+
+  /// The receive ring comes first, then the send ring.
+  Status place_rings(const mlx5_ib_create_qp& request, ib_uverbs_ex_create_qp& core,
+                     sim::QpConfig& config) const {
+    const bool has_signature = request.flags & MLX5_QP_FLAG_SIGNATURE;
+    sim::Ring receive_ring;
+    if (core.max_recv_wr > 0 && request.rq_wqe_count > 0) {
+      if (request.rq_wqe_shift >= std::bit_width(kMaxReceiveWqeSize)) return Error{EINVAL};
+      receive_ring = {.count = request.rq_wqe_count, .stride = 1U << request.rq_wqe_shift};
+      if (receive_ring.stride < sim::kSegmentSize) return Error{EINVAL};
+    }
+    config.send_ring = {.count = request.sq_wqe_count, .stride = MLX5_SEND_WQE_BB};
+    if (!is_ring_length(receive_ring.count) || !is_ring_length(config.send_ring.count)) {
+      return Error{EINVAL};
+    }
+    core.max_recv_wr = receive_ring.count;
+    core.max_recv_sge =
+        receive_ring.count > 0 ? receive_ring.stride / sim::kSegmentSize - has_signature : 0;
+
+    HCASIM_CHECK(context_.pin(receive_ring, request.buf_addr));
+    HCASIM_CHECK(context_.pin(config.send_ring, request.buf_addr + receive_ring.size()));
+    HCASIM_TRY(record, context_.pin_record(request.db_addr, 2));
+    config.receive_queue = {receive_ring, record.at(MLX5_RCV_DBR * sizeof(uint32_t)),
+                            has_signature ? Layout::CyclicWithSignature : Layout::Cyclic};
+    config.send_record = record.at(MLX5_SND_DBR * sizeof(uint32_t));
+    return {};
+  }
+
+  Context& context_;
+  Mlx5Uars uars_;
+};
+
+}  // namespace
+
+std::unique_ptr<Vendor> make_mlx5_vendor(Context& context) {
+  return std::make_unique<Mlx5Vendor>(context);
+}
+
+}  // namespace hcasim::abi

@@ -1,0 +1,148 @@
+#include "abi/mlx5/uars.hpp"
+
+#include <algorithm>
+
+#include <infiniband/mlx5dv.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
+
+#include "abi/uverbs/context.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+constexpr size_t kFirstRegister = 0x800;
+constexpr uint32_t kRegistersPerUar = 2;
+/// libmlx5 numbers static registers as if each UAR had four.
+constexpr uint32_t kRegisterNumbersPerUar = 4;
+constexpr uint32_t kMaxStaticRegisters = 512;
+
+constexpr uint64_t page_of(mlx5_ib_mmap_cmd command, uint64_t index) {
+  return command << 8 | index;
+}
+
+/// Past the offsets that commands have.
+constexpr uint64_t kFirstDynamicPage = 0x900;
+constexpr uint64_t kMaxDynamicUars = 4096;
+
+}  // namespace
+
+Result<std::shared_ptr<UarObject>> Mlx5Uars::map(std::initializer_list<uint64_t> pages) {
+  auto object = std::make_shared<UarObject>(context_.adapter());
+  for (const uint64_t page : pages) {
+    HCASIM_TRY(mapping, context_.map_page(page));
+    std::byte* const base = sim::bytes_of(mapping);
+    object->uar.add_arm_register(base + MLX5_CQ_DOORBELL);
+    for (size_t half = 0; half < size_t{2} * kRegistersPerUar; ++half) {
+      object->uar.add_send_register(base + kFirstRegister + half * kRegisterSize / 2);
+    }
+    object->pages.push_back(std::move(mapping));
+    by_page_[page] = object;
+  }
+  return object;
+}
+
+Status Mlx5Uars::open(const mlx5_ib_alloc_ucontext_req_v2& request,
+                      mlx5_ib_alloc_ucontext_resp& response) {
+  response.bf_reg_size = kRegisterSize;
+  response.log_uar_size = std::countr_zero(sim::page_size());
+  response.num_uars_per_page = 1;
+  if ((request.lib_caps & MLX5_LIB_CAP_DYN_UAR) && !context_.runtime().config().mlx5_static_uars) {
+    return {};
+  }
+
+  const uint64_t registers = round_up(request.total_num_bfregs, kRegistersPerUar);
+  if (registers > kMaxStaticRegisters) return Error{ENOMEM};
+  if (request.num_low_latency_bfregs >= registers) return Error{EINVAL};
+  exclusive_registers_ = request.num_low_latency_bfregs;
+  for (uint64_t index = 0; index < registers / kRegistersPerUar; ++index) {
+    HCASIM_TRY(uar, map({page_of(MLX5_IB_MMAP_REGULAR_PAGE, index),
+                         page_of(MLX5_IB_MMAP_NC_PAGE, index)}));
+    for (uint32_t i = 0; i < kRegistersPerUar; ++i) {
+      static_registers_.push_back(std::make_shared<std::shared_ptr<UarObject>>(uar));
+    }
+  }
+  response.tot_bfregs = registers;
+  response.num_dyn_bfregs = kMaxStaticRegisters;
+  return {};
+}
+
+Status Mlx5Uars::allocate(const Call& call) {
+  // As on a kernel from before these methods.
+  if (is_static()) return Error{EPROTONOSUPPORT};
+  HCASIM_TRY(type, call.value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE));
+  if (type != MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF && type != MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC) {
+    return Error{EOPNOTSUPP};
+  }
+  uint64_t page = kFirstDynamicPage;
+  for (auto taken = by_page_.begin(); taken != by_page_.end() && !taken->second.expired();
+       ++taken) {
+    ++page;
+  }
+  if (page >= kFirstDynamicPage + kMaxDynamicUars) return Error{ENOMEM};
+
+  HCASIM_TRY(uar, map({page}));
+  ObjectTable& objects = context_.objects();
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, page * sim::page_size()));
+  HCASIM_CHECK(
+      call.output_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, uint32_t(sim::page_size())));
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, uint32_t(page)));
+  HCASIM_CHECK(call.set_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, objects.next_handle()));
+  objects.add(uar);
+  return {};
+}
+
+Status Mlx5Uars::destroy(const Call& call) {
+  HCASIM_TRY(handle, call.value(MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE));
+  HCASIM_CHECK(context_.objects().get<UarObject>(handle));
+  // Never busy: ibv_close_device frees the UARs of queues that the program did not destroy.
+  context_.objects().remove(handle);
+  return {};
+}
+
+Result<Mlx5Uars::Lease> Mlx5Uars::lease_allocated(uint32_t page) {
+  const auto found = by_page_.find(page);
+  const std::shared_ptr<UarObject> object =
+      found != by_page_.end() ? found->second.lock() : nullptr;
+  if (!object) return Error{EINVAL};
+  return Lease{&object->uar, object};
+}
+
+// Beside its static UARs, libmlx5 adds one for a thread domain just by mapping it.
+Result<Mlx5Uars::Lease> Mlx5Uars::lease_added(uint32_t index) {
+  if (!is_static() || index >= kMaxStaticRegisters) return Error{EINVAL};
+  const uint64_t page = page_of(MLX5_IB_MMAP_ALLOC_WC, index / kRegistersPerUar);
+  if (auto lease = lease_allocated(page)) return lease;
+  HCASIM_TRY(object, map({page}));
+  return Lease{&object->uar, object};
+}
+
+// Register 0 is the last resort, and has no BlueFlame. The last few each serve a single QP, for
+// which libmlx5 then takes no lock. The others are shared.
+Mlx5Uars::Lease Mlx5Uars::lease_static() {
+  const auto load = [](const auto& each) { return each.use_count() - 1; };
+  const auto exclusive = static_registers_.end() - static_cast<ptrdiff_t>(exclusive_registers_);
+  auto chosen = std::ranges::find(exclusive, static_registers_.end(), 0, load);
+  if (chosen == static_registers_.end()) {
+    chosen = std::ranges::min_element(static_registers_.begin() + 1, exclusive, {}, load);
+    if (chosen == exclusive) chosen = static_registers_.begin();
+  }
+  const auto number = static_cast<uint32_t>(chosen - static_registers_.begin());
+  return {&(**chosen)->uar, *chosen,
+          number / kRegistersPerUar * kRegisterNumbersPerUar + number % kRegistersPerUar};
+}
+
+Result<Mlx5Uars::Lease> Mlx5Uars::for_cq(const mlx5_ib_create_cq& request) {
+  if (request.flags & MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX) {
+    return lease_allocated(request.uar_page_index);
+  }
+  return lease_allocated(page_of(MLX5_IB_MMAP_REGULAR_PAGE, 0));
+}
+
+Result<Mlx5Uars::Lease> Mlx5Uars::for_qp(const mlx5_ib_create_qp& request) {
+  if (request.flags & MLX5_QP_FLAG_UAR_PAGE_INDEX) return lease_allocated(request.bfreg_index);
+  if (request.flags & MLX5_QP_FLAG_BFREG_INDEX) return lease_added(request.bfreg_index);
+  if (!is_static()) return Error{EINVAL};
+  return lease_static();
+}
+
+}  // namespace hcasim::abi

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cerrno>
+#include <mutex>
+
+namespace hcasim::abi {
+
+/// A mutex that the spinning device thread keeps until someone else asks for it.
+class EngineLock {
+ public:
+  void lock() {
+    if (mutex_.try_lock()) return;
+    waiting_.fetch_add(1, std::memory_order_relaxed);
+    mutex_.lock();
+    waiting_.fetch_sub(1, std::memory_order_relaxed);
+  }
+  bool try_lock() { return !is_wanted() && mutex_.try_lock(); }
+  void unlock() { mutex_.unlock(); }
+
+  bool is_wanted() const { return waiting_.load(std::memory_order_relaxed) > 0; }
+
+ private:
+  alignas(64) std::mutex mutex_;
+  alignas(64) std::atomic<int> waiting_{0};
+};
+
+/// Keeps our work from showing in a thread of the program: errno stays, and a cancellation waits.
+class ProgramThreadGuard {
+ public:
+  ProgramThreadGuard() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_); }
+  ~ProgramThreadGuard() {
+    pthread_setcancelstate(cancel_state_, nullptr);
+    errno = errno_;
+  }
+  ProgramThreadGuard(const ProgramThreadGuard&) = delete;
+  ProgramThreadGuard& operator=(const ProgramThreadGuard&) = delete;
+
+ private:
+  int errno_ = errno;
+  int cancel_state_ = 0;
+};
+
+}  // namespace hcasim::abi

@@ -1,0 +1,13 @@
+target_sources(hcasim_abi PRIVATE
+  call.cpp
+  context.cpp
+  cq_commands.cpp
+  device_commands.cpp
+  dispatch.cpp
+  memory_commands.cpp
+  provider.cpp
+  qp_commands.cpp
+  qp_state_commands.cpp
+  qp_transitions.cpp
+  srq_commands.cpp
+  vendor.cpp)

@@ -1,0 +1,105 @@
+#include "abi/uverbs/call.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "sim/memory/host_memory.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+constexpr size_t kLongestCall = 4096;
+
+Status copy_user(void* to, const void* from, size_t size) {
+  if (!sim::try_copy(to, from, size)) return Error{EFAULT};
+  return {};
+}
+
+}  // namespace
+
+Result<Call> Call::read(Context& context, void* header) {
+  Call call;
+  call.context_ = &context;
+  call.original_ = static_cast<ib_uverbs_ioctl_hdr*>(header);
+  HCASIM_CHECK(copy_user(call.header_.data(), header, call.header_.size()));
+  const ib_uverbs_ioctl_hdr& copy = call.header();
+  const size_t attribute_bytes = copy.num_attrs * sizeof(ib_uverbs_attr);
+  if (copy.length > kLongestCall || copy.length != sizeof copy + attribute_bytes) {
+    return Error{EINVAL};
+  }
+  if (copy.reserved1 != 0 || copy.reserved2 != 0) return Error{EPROTONOSUPPORT};
+  call.attributes_.resize(copy.num_attrs);
+  HCASIM_CHECK(copy_user(call.attributes_.data(), call.original_ + 1, attribute_bytes));
+  return call;
+}
+
+Status Call::check_attributes(std::span<const uint16_t> known) const {
+  for (const ib_uverbs_attr& attribute : attributes_) {
+    if (std::ranges::count(known, attribute.attr_id) == 0) {
+      if (attribute.flags & UVERBS_ATTR_F_MANDATORY) return Error{EPROTONOSUPPORT};
+    } else if (find(attribute.attr_id) != &attribute || attribute.attr_data.reserved != 0) {
+      return Error{EINVAL};
+    }
+  }
+  return {};
+}
+
+const ib_uverbs_attr* Call::find(uint16_t id) const {
+  const auto found = std::ranges::find(attributes_, id, &ib_uverbs_attr::attr_id);
+  return found != attributes_.end() ? &*found : nullptr;
+}
+
+ib_uverbs_attr* Call::original_of(const ib_uverbs_attr& attribute) const {
+  return reinterpret_cast<ib_uverbs_attr*>(original_ + 1) + (&attribute - attributes_.data());
+}
+
+size_t Call::size_of(uint16_t id) const {
+  const ib_uverbs_attr* const attribute = find(id);
+  return attribute != nullptr ? attribute->len : 0;
+}
+
+Result<uint64_t> Call::value(uint16_t id) const {
+  const ib_uverbs_attr* const attribute = find(id);
+  if (attribute == nullptr) return Error{EINVAL};
+  if (attribute->len != sizeof(uint32_t)) return uint64_t{attribute->data};
+  uint32_t word = 0;
+  std::memcpy(&word, &attribute->data, sizeof word);
+  return uint64_t{word};
+}
+
+Status Call::set_value(uint16_t id, uint64_t value) const {
+  const ib_uverbs_attr* const attribute = find(id);
+  if (attribute == nullptr) return Error{EINVAL};
+  return copy_user(&original_of(*attribute)->data, &value, sizeof value);
+}
+
+Status Call::copy_in(uint16_t id, void* to, size_t size, size_t least) const {
+  if (size_of(id) < least) return Error{id == UVERBS_ATTR_UHW_IN ? EINVAL : ENOSPC};
+  const ib_uverbs_attr* const attribute = find(id);
+  if (attribute == nullptr) return {};
+
+  std::vector<std::byte> bytes(attribute->len);
+  const bool is_inline = attribute->len <= sizeof attribute->data;
+  HCASIM_CHECK(copy_user(bytes.data(),
+                         is_inline ? &attribute->data : reinterpret_cast<void*>(attribute->data),
+                         bytes.size()));
+  // A newer library may know more fields, as long as it does not use them.
+  const auto known_end = bytes.begin() + static_cast<ptrdiff_t>(std::min(size, bytes.size()));
+  if (std::any_of(known_end, bytes.end(), [](std::byte byte) { return byte != std::byte{}; })) {
+    return Error{EOPNOTSUPP};
+  }
+  std::copy(bytes.begin(), known_end, static_cast<std::byte*>(to));
+  return {};
+}
+
+Status Call::output(uint16_t id, std::span<const std::byte> bytes) const {
+  const ib_uverbs_attr* const attribute = find(id);
+  if (attribute == nullptr) return {};
+  std::vector<std::byte> padded(attribute->len);
+  std::copy_n(bytes.begin(), std::min(bytes.size(), padded.size()), padded.begin());
+  HCASIM_CHECK(copy_user(reinterpret_cast<void*>(attribute->data), padded.data(), padded.size()));
+  const uint16_t flags = attribute->flags | UVERBS_ATTR_F_VALID_OUTPUT;
+  return copy_user(&original_of(*attribute)->flags, &flags, sizeof flags);
+}
+
+}  // namespace hcasim::abi

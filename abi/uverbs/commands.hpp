@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+
+#include "abi/uverbs/call.hpp"
+
+namespace hcasim::abi {
+
+/// Finds the call's handler and runs it. EPROTONOSUPPORT tells libibverbs to send that verb as a
+/// tunnelled write command instead, which is how most reach us.
+Status dispatch(const Call& call);
+
+uint32_t completion_vectors();
+
+// device_commands.cpp
+Status get_context(const Call& call);
+Status alloc_async_event(const Call& call);
+Status query_device(const Call& call);
+Status query_port(const Call& call);
+Status query_gid_entry(const Call& call);
+Status query_gid_table(const Call& call);
+
+// memory_commands.cpp
+Status alloc_pd(const Call& call);
+Status dealloc_pd(const Call& call);
+Status reg_mr(const Call& call);
+Status rereg_mr(const Call& call);
+Status dereg_mr(const Call& call);
+Status alloc_mw(const Call& call);
+Status dealloc_mw(const Call& call);
+Status open_xrcd(const Call& call);
+Status close_xrcd(const Call& call);
+
+// cq_commands.cpp
+Status create_comp_channel(const Call& call);
+Status create_cq(const Call& call);
+Status create_cq_ex(const Call& call);
+Status resize_cq(const Call& call);
+Status destroy_cq(const Call& call);
+
+// srq_commands.cpp
+Status create_srq(const Call& call);
+Status create_xsrq(const Call& call);
+Status modify_srq(const Call& call);
+Status query_srq(const Call& call);
+Status destroy_srq(const Call& call);
+
+// qp_commands.cpp
+Status create_qp(const Call& call);
+Status create_qp_ex(const Call& call);
+Status open_qp(const Call& call);
+Status destroy_qp(const Call& call);
+Status attach_mcast(const Call& call);
+Status detach_mcast(const Call& call);
+
+// qp_state_commands.cpp
+Status modify_qp(const Call& call);
+Status modify_qp_ex(const Call& call);
+Status query_qp(const Call& call);
+
+}  // namespace hcasim::abi

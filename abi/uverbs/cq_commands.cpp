@@ -1,0 +1,101 @@
+#include <bit>
+
+#include "abi/uverbs/commands.hpp"
+#include "abi/uverbs/objects.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+/// One slot more than was asked for, which a resize needs for its mark.
+Result<uint32_t> ring_entries(uint32_t wanted) {
+  if (wanted < 1 || wanted > sim::kMaxCqEntries) return Error{EINVAL};
+  return std::bit_ceil(wanted + 1);
+}
+
+Status make_cq(const Call& call, const ib_uverbs_ex_create_cq& request) {
+  Context& context = call.context();
+  if (request.comp_vector >= completion_vectors()) return Error{EINVAL};
+  if (request.flags &
+      ~(IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION | IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN)) {
+    return Error{EOPNOTSUPP};
+  }
+  std::shared_ptr<EventQueue> channel;
+  if (request.comp_channel >= 0) {
+    channel = std::dynamic_pointer_cast<EventQueue>(find_descriptor(request.comp_channel));
+    if (!channel) return Error{EBADF};
+  }
+  HCASIM_TRY(entries, ring_entries(request.cqe));
+
+  auto object = std::make_shared<CqObject>(context.async_events_of(request.user_handle),
+                                           EventStream(channel, request.user_handle));
+  HCASIM_CHECK(object->quota.take(context.usage().cqs, context.profile().max_cq));
+  Plan<sim::CqConfig> plan{
+      {.ring = {.count = entries},
+       .clock = &context.vendor().clock(),
+       .ignore_overrun = (request.flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN) != 0,
+       .events = object.get()}};
+  HCASIM_CHECK(context.vendor().plan_cq(
+      call, request.flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION, plan));
+  object->doorbell = plan.doorbell;
+  HCASIM_CHECK(object->cq.emplace(context.adapter(), plan.config).activate());
+
+  HCASIM_CHECK(call.respond_as_vendor(object->cq->number()));
+  ib_uverbs_ex_create_cq_resp response{};
+  response.base.cq_handle = context.objects().next_handle();
+  response.base.cqe = entries - 1;
+  response.response_length = sizeof response;
+  return publish(call, object, response);
+}
+
+}  // namespace
+
+Status create_comp_channel(const Call& call) {
+  HCASIM_TRY(queue,
+             EventQueue::create(call.context().runtime(), sizeof(ib_uverbs_comp_event_desc)));
+  HCASIM_TRY(descriptor, queue->open_for_program());
+  HCASIM_CHECK(call.respond(descriptor.get()));
+  HCASIM_CHECK(track_descriptor(descriptor.get(), queue));
+  descriptor.release();
+  return {};
+}
+
+Status create_cq(const Call& call) {
+  HCASIM_TRY(request, call.request<ib_uverbs_create_cq>());
+  return make_cq(call, {.user_handle = request.user_handle,
+                        .cqe = request.cqe,
+                        .comp_vector = request.comp_vector,
+                        .comp_channel = request.comp_channel});
+}
+
+Status create_cq_ex(const Call& call) {
+  HCASIM_TRY(request, call.request<ib_uverbs_ex_create_cq>());
+  if (request.comp_mask != 0 || request.reserved != 0) return Error{EINVAL};
+  return make_cq(call, request);
+}
+
+Status resize_cq(const Call& call) {
+  Context& context = call.context();
+  HCASIM_TRY(request, call.request<ib_uverbs_resize_cq>());
+  HCASIM_TRY(object, context.objects().get<CqObject>(request.cq_handle));
+  HCASIM_TRY(entries, ring_entries(request.cqe));
+  sim::Ring ring = object->cq->config().ring;
+  if (std::exchange(ring.count, entries) != entries) {
+    HCASIM_TRY(address, context.vendor().plan_resize(call, ring.stride));
+    HCASIM_CHECK(context.pin(ring, address));
+    HCASIM_CHECK(object->cq->resize(ring));
+  }
+  return call.respond(ib_uverbs_resize_cq_resp{.cqe = entries - 1});
+}
+
+Status destroy_cq(const Call& call) {
+  ObjectTable& objects = call.context().objects();
+  HCASIM_TRY(request, call.request<ib_uverbs_destroy_cq>());
+  HCASIM_TRY(object, objects.get_unused<CqObject>(request.cq_handle));
+  const ib_uverbs_destroy_cq_resp response{
+      .comp_events_reported = object->completion_events.close(),
+      .async_events_reported = object->async_events.close()};
+  objects.remove(request.cq_handle);
+  return call.respond(response);
+}
+
+}  // namespace hcasim::abi

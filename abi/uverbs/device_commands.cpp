@@ -1,0 +1,166 @@
+#include <algorithm>
+#include <climits>
+#include <thread>
+
+#include <rdma/ib_user_ioctl_verbs.h>
+
+#include "abi/uverbs/commands.hpp"
+#include "abi/uverbs/context.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+/// The real adapters' flags, less those for what is not modelled.
+uint32_t capability_flags(const sim::Profile& profile) {
+  constexpr uint32_t kBoth = IBV_DEVICE_BAD_PKEY_CNTR | IBV_DEVICE_BAD_QKEY_CNTR |
+                             IBV_DEVICE_CHANGE_PHY_PORT | IBV_DEVICE_PORT_ACTIVE_EVENT |
+                             IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_RC_RNR_NAK_GEN |
+                             IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_XRC |
+                             IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+  return profile.family == sim::Family::Mlx4 ? kBoth | IBV_DEVICE_UD_AV_PORT_ENFORCE : kBoth;
+}
+
+ib_uverbs_query_device_resp describe(const sim::AdapterIdentity& identity) {
+  const sim::Profile& profile = *identity.profile;
+  const auto [major, minor, patch] = profile.firmware;
+  const uint64_t guid = boost::endian::native_to_big(identity.node_guid);
+  return {
+      .fw_ver = uint64_t{major} << 32 | uint64_t{minor} << 16 | patch,
+      .node_guid = guid,
+      .sys_image_guid = guid,
+      .max_mr_size = UINT64_MAX,
+      .page_size_cap = profile.page_size_cap,
+      .vendor_id = sim::kIeeeVendorId,
+      .vendor_part_id = profile.pci_device_id,
+      .hw_ver = profile.hardware_revision,
+      .max_qp = profile.max_qp,
+      .max_qp_wr = profile.max_qp_wr,
+      .device_cap_flags = capability_flags(profile),
+      .max_sge = profile.max_sge,
+      .max_sge_rd = sim::kMaxReadSge,
+      .max_cq = profile.max_cq,
+      .max_cqe = sim::kMaxCqEntries,
+      .max_mr = profile.max_mr,
+      .max_pd = profile.max_pd,
+      .max_qp_rd_atom = sim::kMaxResponderReads,
+      .max_res_rd_atom = sim::kMaxResponderReads * profile.max_qp,
+      .max_qp_init_rd_atom = profile.max_initiator_reads,
+      .atomic_cap = IBV_ATOMIC_HCA,
+      // mlx4_ib has windows, but never fills this in.
+      .max_mw = profile.family == sim::Family::Mlx5 ? profile.max_mr : 0,
+      .max_mcast_grp = profile.max_multicast_groups,
+      .max_mcast_qp_attach = profile.max_multicast_attachments,
+      .max_total_mcast_qp_attach = profile.max_multicast_groups * profile.max_multicast_attachments,
+      .max_ah = INT_MAX,
+      .max_srq = profile.max_srq,
+      .max_srq_wr = profile.max_srq_wr,
+      .max_srq_sge = sim::kMaxSrqSge,
+      .max_pkeys = sim::kPkeyTableLength,
+      .local_ca_ack_delay = profile.local_ack_delay,
+      .phys_port_cnt = 1,
+  };
+}
+
+ib_uverbs_gid_entry gid_entry(const sim::AdapterIdentity& identity, uint32_t index) {
+  ib_uverbs_gid_entry entry{
+      .gid_index = index, .port_num = sim::kPortNumber, .gid_type = IB_UVERBS_GID_TYPE_IB};
+  std::memcpy(entry.gid, identity.gid(index).data(), sizeof entry.gid);
+  return entry;
+}
+
+Status check_no_flags(const Call& call, uint16_t id) {
+  HCASIM_TRY(flags, call.value(id));
+  if (flags != 0) return Error{EINVAL};
+  return {};
+}
+
+}  // namespace
+
+uint32_t completion_vectors() {
+  static const uint32_t vectors = std::clamp(std::thread::hardware_concurrency(), 1U, 63U);
+  return vectors;
+}
+
+Status get_context(const Call& call) {
+  HCASIM_CHECK(call.output_value(UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, completion_vectors()));
+  HCASIM_CHECK(call.output_value(UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT,
+                                 uint64_t{IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS}));
+  return call.context().open(call);
+}
+
+Status alloc_async_event(const Call& call) {
+  if (!call.context().is_open()) return Error{EINVAL};
+  HCASIM_TRY(descriptor, call.context().open_async_events());
+  HCASIM_CHECK(call.set_value(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, descriptor.get()));
+  descriptor.release();
+  return {};
+}
+
+Status query_device(const Call& call) {
+  const Context& context = call.context();
+  ib_uverbs_ex_query_device_resp response{.base = describe(context.adapter().identity)};
+  response.response_length = std::min(sizeof response, call.size_of(UVERBS_ATTR_CORE_OUT));
+  response.timestamp_mask = context.profile().timestamp_mask;
+  response.hca_core_clock = context.profile().core_clock_khz;
+  response.device_cap_flags_ex = response.base.device_cap_flags;
+  HCASIM_CHECK(call.respond(response));
+  return context.vendor().describe_device(call);
+}
+
+Status query_port(const Call& call) {
+  HCASIM_TRY(request, call.request<ib_uverbs_query_port>());
+  if (request.port_num != sim::kPortNumber) return Error{EINVAL};
+  const sim::Adapter& adapter = call.context().adapter();
+  constexpr uint8_t kFourLanes = 2;
+  constexpr uint8_t kFourVirtualLanes = 3;
+  constexpr uint8_t kLinkUp = 5;
+  constexpr uint8_t kSubnetTimeout = 18;
+  return call.respond(ib_uverbs_query_port_resp{
+      .port_cap_flags = sim::kPortCapabilities,
+      .max_msg_sz = sim::kMaxMessageSize,
+      .bad_pkey_cntr = adapter.pkey_violations,
+      .qkey_viol_cntr = adapter.qkey_violations,
+      .gid_tbl_len = adapter.profile().gid_table_length,
+      .pkey_tbl_len = sim::kPkeyTableLength,
+      .lid = adapter.identity.lid,
+      .sm_lid = sim::kSubnetManagerLid,
+      .state = IBV_PORT_ACTIVE,
+      .max_mtu = IBV_MTU_4096,
+      .active_mtu = IBV_MTU_4096,
+      .max_vl_num = kFourVirtualLanes,
+      .subnet_timeout = kSubnetTimeout,
+      .active_width = kFourLanes,
+      .active_speed = adapter.profile().lane_speed,
+      .phys_state = kLinkUp,
+      .link_layer = IBV_LINK_LAYER_INFINIBAND,
+  });
+}
+
+Status query_gid_entry(const Call& call) {
+  HCASIM_TRY(port, call.value(UVERBS_ATTR_QUERY_GID_ENTRY_PORT));
+  HCASIM_TRY(index, call.value(UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX));
+  HCASIM_CHECK(check_no_flags(call, UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS));
+  const sim::Adapter& adapter = call.context().adapter();
+  if (port != sim::kPortNumber || index >= adapter.profile().gid_table_length) return Error{EINVAL};
+  return call.output_value(UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY,
+                           gid_entry(adapter.identity, index));
+}
+
+Status query_gid_table(const Call& call) {
+  HCASIM_TRY(entry_size, call.value(UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE));
+  HCASIM_CHECK(check_no_flags(call, UVERBS_ATTR_QUERY_GID_TABLE_FLAGS));
+  const sim::Adapter& adapter = call.context().adapter();
+  const uint64_t count = adapter.profile().gid_table_length;
+  const size_t room = call.size_of(UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES);
+  if (entry_size == 0 || room / entry_size < count) return Error{EINVAL};
+
+  std::vector<std::byte> entries(count * entry_size);
+  for (uint32_t index = 0; index < count; ++index) {
+    const ib_uverbs_gid_entry entry = gid_entry(adapter.identity, index);
+    std::memcpy(&entries[index * entry_size], &entry, std::min<size_t>(entry_size, sizeof entry));
+  }
+  HCASIM_CHECK(call.output(UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, entries));
+  return call.output_value(UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, count);
+}
+
+}  // namespace hcasim::abi

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "abi/uverbs/context.hpp"
+
+// The kernel's side of the objects that queues are made of. In each, what the device object needs
+// is declared before it, and so outlives it.
+
+namespace hcasim::abi {
+
+struct PdObject : Object {
+  Quota quota;
+  sim::ProtectionDomain domain;
+
+  uint32_t number() const { return domain.number.get(); }
+};
+
+/// One process's hold on an XRC domain, whose name is the same in all.
+struct XrcdObject : Object {
+  explicit XrcdObject(sim::Fabric& its_fabric) : fabric(its_fabric) {}
+  ~XrcdObject() override {
+    if (name != 0) fabric.release(name);
+  }
+
+  sim::Fabric& fabric;
+  uint64_t name = 0;
+  /// Keeps the inode, whose number is part of the name, from being reused.
+  Descriptor file;
+};
+
+struct CqObject final : Object, sim::EventSink {
+  CqObject(EventStream async, EventStream completion)
+      : async_events(std::move(async)), completion_events(std::move(completion)) {}
+
+  void on_async_event(ibv_event_type event) override { async_events.push(event); }
+  void on_completion_event() override { completion_events.push(); }
+
+  Quota quota;
+  EventStream async_events;
+  EventStream completion_events;
+  std::shared_ptr<void> doorbell;
+  std::optional<sim::Cq> cq;
+};
+
+struct SrqObject final : Object, sim::EventSink {
+  explicit SrqObject(EventStream events) : async_events(std::move(events)) {}
+
+  void on_async_event(ibv_event_type event) override { async_events.push(event); }
+
+  Quota quota;
+  EventStream async_events;
+  std::vector<std::shared_ptr<Object>> dependencies;
+  uint32_t max_sge = 0;
+  std::optional<sim::Srq> srq;
+};
+
+/// A QP, of which an XRC target can have several handles.
+struct QpBody final : sim::EventSink, std::enable_shared_from_this<QpBody> {
+  void on_async_event(ibv_event_type event) override {
+    for (EventStream* const listener : listeners) listener->push(event);
+  }
+
+  Quota quota;
+  std::vector<EventStream*> listeners;
+  std::vector<std::shared_ptr<void>> dependencies;
+  ib_uverbs_ex_create_qp created_as{};
+  /// The state that software last set or saw, by which Linux judges a transition.
+  ibv_qp_state known_state = IBV_QPS_RESET;
+  std::optional<sim::Qp> qp;
+};
+
+struct QpObject : Object {
+  QpObject(std::shared_ptr<QpBody> its_body, EventStream events);
+  ~QpObject() override;
+
+  std::shared_ptr<XrcdObject> xrcd;
+  std::shared_ptr<QpBody> body;
+  EventStream async_events;
+  std::set<sim::Multicast::Group> groups;
+};
+
+/// Writes the response, and only then hands the object to the program.
+template <class Response>
+Status publish(const Call& call, std::shared_ptr<Object> object, const Response& response) {
+  HCASIM_CHECK(call.respond(response));
+  call.context().objects().add(std::move(object));
+  return {};
+}
+
+}  // namespace hcasim::abi

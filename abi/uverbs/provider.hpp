@@ -1,0 +1,22 @@
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "sim/base/profile.hpp"
+
+namespace hcasim::abi {
+
+class Runtime;
+
+/// The user-space side of a context. Everything works without it, but with it rings lie in shared
+/// memory, clock reads are fresh, and a thread that calls verbs helps to run the engine.
+struct Provider {
+  verbs_context* context = nullptr;
+  /// mlx5dv_set_context_attr or mlx4dv_set_context_attr.
+  void* set_context_attr = nullptr;
+
+  /// Call once libibverbs has filled the context's function table.
+  void adopt(Runtime& runtime, sim::Family family) const;
+};
+
+}  // namespace hcasim::abi

@@ -1,0 +1,97 @@
+#include <bit>
+
+#include "abi/uverbs/commands.hpp"
+#include "abi/uverbs/objects.hpp"
+#include "sim/format/segments.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+Status make_srq(const Call& call, const ib_uverbs_create_xsrq& request) {
+  Context& context = call.context();
+  ObjectTable& objects = context.objects();
+  const sim::Profile& profile = context.profile();
+  if (request.srq_type != IBV_SRQT_BASIC && request.srq_type != IBV_SRQT_XRC) {
+    return Error{EOPNOTSUPP};
+  }
+  // mlx5_ib lets one more through than the adapter advertises.
+  const uint32_t max_sge = sim::kMaxSrqSge + (profile.family == sim::Family::Mlx5 ? 1 : 0);
+  if (request.max_wr > profile.max_srq_wr || request.max_sge > max_sge) return Error{EINVAL};
+
+  auto object = std::make_shared<SrqObject>(context.async_events_of(request.user_handle));
+  HCASIM_CHECK(object->quota.take(context.usage().srqs, profile.max_srq));
+  HCASIM_TRY(pd, objects.get<PdObject>(request.pd_handle));
+  object->dependencies = {pd};
+  object->max_sge = request.max_sge;
+  sim::SrqConfig config{.pd = pd->number(), .events = object.get()};
+  if (request.srq_type == IBV_SRQT_XRC) {
+    HCASIM_TRY(xrcd, objects.get<XrcdObject>(request.xrcd_handle));
+    HCASIM_TRY(cq, objects.get<CqObject>(request.cq_handle));
+    object->dependencies = {pd, xrcd, cq};
+    config.xrc_domain = xrcd->name;
+    config.cq = &*cq->cq;
+  }
+
+  // One WQE always stays free, as the tail of the list.
+  const sim::Ring ring{
+      .count = std::bit_ceil(request.max_wr + 1),
+      .stride = std::bit_ceil((std::max(request.max_sge, 1U) + 1) * sim::kSegmentSize)};
+  HCASIM_CHECK(context.vendor().plan_srq(call, ring, config));
+  HCASIM_CHECK(object->srq.emplace(context.adapter(), config).activate());
+
+  const uint32_t number = object->srq->number();
+  HCASIM_CHECK(call.respond_as_vendor(number));
+  return publish(call, object,
+                 ib_uverbs_create_srq_resp{.srq_handle = objects.next_handle(),
+                                           .max_wr = ring.count - 1,
+                                           .max_sge = request.max_sge,
+                                           .srqn = number});
+}
+
+}  // namespace
+
+Status create_srq(const Call& call) {
+  HCASIM_TRY(request, call.request<ib_uverbs_create_srq>());
+  return make_srq(call, {.user_handle = request.user_handle,
+                         .srq_type = IBV_SRQT_BASIC,
+                         .pd_handle = request.pd_handle,
+                         .max_wr = request.max_wr,
+                         .max_sge = request.max_sge});
+}
+
+Status create_xsrq(const Call& call) {
+  HCASIM_TRY(request, call.request<ib_uverbs_create_xsrq>());
+  return make_srq(call, request);
+}
+
+Status modify_srq(const Call& call) {
+  HCASIM_TRY(request, call.request<ib_uverbs_modify_srq>());
+  HCASIM_TRY(object, call.context().objects().get<SrqObject>(request.srq_handle));
+  // Neither family can resize an SRQ.
+  if (request.attr_mask & IBV_SRQ_MAX_WR) return Error{EINVAL};
+  if (request.attr_mask & IBV_SRQ_LIMIT) {
+    if (request.srq_limit >= object->srq->config().queue.ring().count) return Error{EINVAL};
+    object->srq->set_limit(request.srq_limit);
+  }
+  return {};
+}
+
+Status query_srq(const Call& call) {
+  HCASIM_TRY(request, call.request<ib_uverbs_query_srq>());
+  HCASIM_TRY(object, call.context().objects().get<SrqObject>(request.srq_handle));
+  return call.respond(
+      ib_uverbs_query_srq_resp{.max_wr = object->srq->config().queue.ring().count - 1,
+                               .max_sge = object->max_sge,
+                               .srq_limit = object->srq->limit()});
+}
+
+Status destroy_srq(const Call& call) {
+  ObjectTable& objects = call.context().objects();
+  HCASIM_TRY(request, call.request<ib_uverbs_destroy_srq>());
+  HCASIM_TRY(object, objects.get_unused<SrqObject>(request.srq_handle));
+  const uint32_t events_read = object->async_events.close();
+  objects.remove(request.srq_handle);
+  return call.respond(events_read);
+}
+
+}  // namespace hcasim::abi
