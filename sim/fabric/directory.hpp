@@ -69,7 +69,7 @@ class Directory {
     Header header;
     std::atomic<uint32_t> last_serial;
     std::atomic<uint32_t> last_block;
-    alignas(64) std::atomic<uint32_t> departures;
+    std::atomic<uint32_t> departures;
     std::array<std::atomic<MemberId>, kMaxMembers> seats;
     std::array<std::atomic<MemberId>, kMaxMembers> listeners;
     std::array<Door, kMaxMembers> doors;

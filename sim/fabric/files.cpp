@@ -50,6 +50,7 @@ Mapping& Mapping::operator=(Mapping&&) noexcept = default;
 Mapping::~Mapping() = default;
 
 Result<Mapping> Mapping::create(const std::string& path, size_t size, int parent) {
+  if (exceeds_file_size_limit(size)) return file_error("create", path, EFBIG);
   HCASIM_TRY(file, open_file(path, O_RDWR | O_CREAT | O_EXCL, parent));
   auto mapping = allocate_and_map(file.get(), path, size);
   if (!mapping) unlinkat(parent, path.c_str(), 0);
@@ -67,7 +68,7 @@ Result<Mapping> Mapping::of(int descriptor, std::string_view path, size_t least,
 }
 
 Result<Mapping> Mapping::allocate_and_map(int descriptor, std::string_view path, size_t size) {
-  int code = exceeds_file_size_limit(size) ? EFBIG : EINTR;
+  int code = EINTR;
   while (code == EINTR) code = posix_fallocate(descriptor, 0, static_cast<off_t>(size));
   if (code != 0) return file_error("allocate", path, code);
 

@@ -108,8 +108,7 @@ TEST_F(Links, ShareTheReceiverFairly) {
   const Member quiet = join();
   fill_link(*sender_, to_);
   ASSERT_TRUE(send(*quiet, to_, "me too"));
-  std::vector<MemberId> senders;
-  for (int call = 0; call < 2; ++call) senders.push_back(receive(*receiver_, 1).at(0).from);
+  const std::array senders{receive(*receiver_, 1).at(0).from, receive(*receiver_, 1).at(0).from};
   EXPECT_THAT(senders, testing::UnorderedElementsAre(sender_->self(), quiet->self()));
 }
 

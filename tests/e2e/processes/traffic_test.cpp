@@ -1,0 +1,401 @@
+// Each transport between two or more processes, and what tells those processes apart.
+
+#include <fcntl.h>
+
+#include <array>
+#include <list>
+#include <set>
+
+#include "sim/base/descriptor.hpp"
+#include "tests/e2e/processes/peers.hpp"
+#include "tests/process/temp_dir.hpp"
+
+namespace hcasim::test {
+namespace {
+
+/// Around the inline limit and the MTU, and more than a link between processes holds.
+constexpr std::array<size_t, 6> kLengths{1, 64, 1024, 1025, 70'001, 3 * kMiB + 5};
+constexpr size_t kRoom = 4 * kMiB;
+
+struct Ends {
+  std::string_view requester;
+  std::string_view responder;
+  Path path;
+};
+
+std::string name_of_ends(const testing::TestParamInfo<Ends>& info) {
+  const auto& [requester, responder, path] = info.param;
+  return std::string(requester) + "_to_" + std::string(responder) +
+         (path == Path::ByHand ? "_by_hand" : "");
+}
+
+class BetweenProcesses : public testing::TestWithParam<Ends> {
+ protected:
+  static std::string_view requester() { return GetParam().requester; }
+  static std::string_view responder() { return GetParam().responder; }
+  static EndpointOptions options(ibv_qp_type type = IBV_QPT_RC) {
+    return {.path = GetParam().path, .type = type, .buffer_size = kRoom};
+  }
+
+  /// Sends one message of each length with `request_for`, which must consume a receive.
+  static void expect_delivery(ibv_qp_type type, ibv_wc_opcode opcode, bool has_immediate,
+                              const std::function<Request(ibv_sge, Remote)>& request_for) {
+    Child child([&](Channel& test) {
+      Connected endpoint(test, responder(), options(type));
+      for (const size_t length : kLengths) {
+        endpoint.post_receive(endpoint.buffer.sge(), length);
+        test.notify();
+        const Completion completion = endpoint.next_receive();
+        ASSERT_TRUE(succeeded(completion));
+        EXPECT_EQ(completion.wr_id, length);
+        EXPECT_EQ(completion.opcode, opcode);
+        EXPECT_EQ(completion.byte_len, length);
+        EXPECT_EQ((completion.wc_flags & IBV_WC_WITH_IMM) != 0, has_immediate);
+        EXPECT_TRUE(!has_immediate || completion.immediate() == length);
+        EXPECT_TRUE(endpoint.buffer.holds(length, 0, length));
+        EXPECT_TRUE(endpoint.buffer.is_zero(length));
+      }
+    });
+    Connected endpoint(child, requester(), options(type));
+    for (const size_t length : kLengths) {
+      endpoint.buffer.fill(length, 0, length);
+      Request request = request_for(endpoint.buffer.sge(0, length), endpoint.peer.buffer);
+      if (has_immediate) request = request.with_immediate(length);
+      child.await();
+      ASSERT_TRUE(succeeded(endpoint.run(length <= 64 ? request.inlined() : request)));
+    }
+    EXPECT_TRUE(child.succeeds());
+  }
+
+  static void expect_every_message_kind(ibv_qp_type type) {
+    const auto send = [](ibv_sge from, Remote) { return Request::send(from); };
+    expect_delivery(type, IBV_WC_RECV, false, send);
+    expect_delivery(type, IBV_WC_RECV, true, send);
+    expect_delivery(type, IBV_WC_RECV_RDMA_WITH_IMM, true, Request::write);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, BetweenProcesses,
+                         testing::Values(Ends{kConnectX6, kConnectX6, Path::Verbs},
+                                         Ends{kConnectX3, kConnectX3, Path::Verbs},
+                                         Ends{kConnectX6, kConnectX3, Path::ByHand},
+                                         Ends{kConnectX3, kConnectX6, Path::ByHand}),
+                         name_of_ends);
+
+TEST_P(BetweenProcesses, RcMessagesArrive) { expect_every_message_kind(IBV_QPT_RC); }
+TEST_P(BetweenProcesses, UcMessagesArrive) { expect_every_message_kind(IBV_QPT_UC); }
+
+TEST_P(BetweenProcesses, WritesAndReadsNeedNoHelpFromTheResponder) {
+  Child child = passive_peer(responder(), options());
+  Connected endpoint(child, requester(), options());
+  for (const size_t length : kLengths) {
+    endpoint.buffer.fill(length, 0, length);
+    ASSERT_TRUE(succeeded(
+        endpoint.run(Request::write(endpoint.buffer.sge(0, length), endpoint.peer.buffer + 3))));
+    endpoint.buffer.clear();
+    ASSERT_TRUE(
+        succeeded(endpoint.run(Request::read(endpoint.buffer.sge(), endpoint.peer.buffer))));
+    EXPECT_TRUE(endpoint.buffer.is_zero(0, 3));
+    EXPECT_TRUE(endpoint.buffer.holds(length, 3, length));
+    EXPECT_TRUE(endpoint.buffer.is_zero(3 + length));
+  }
+  child.notify();
+  EXPECT_TRUE(child.succeeds());
+}
+
+TEST_P(BetweenProcesses, AtomicsReturnTheOldValue) {
+  Child child = passive_peer(responder(), options());
+  Connected endpoint(child, requester(), options());
+  const ibv_sge result = endpoint.buffer.sge(0, 8);
+  const Remote word = endpoint.peer.buffer + 8;
+  const auto old_value = [&](const Request& request) {
+    EXPECT_TRUE(succeeded(endpoint.run(request)));
+    return endpoint.buffer.word(0);
+  };
+  EXPECT_EQ(old_value(Request::fetch_add(result, word, 0x1'0000'0005)), 0U);
+  EXPECT_EQ(old_value(Request::compare_swap(result, word, 5, 6)), 0x1'0000'0005U);
+  EXPECT_EQ(old_value(Request::compare_swap(result, word, 0x1'0000'0005, 7)), 0x1'0000'0005U);
+  EXPECT_EQ(old_value(Request::read(result, word)), 7U);
+}
+
+TEST_P(BetweenProcesses, TheResponderChecksTheBounds) {
+  Child child = passive_peer(responder(), options());
+  Connected endpoint(child, requester(), options());
+  endpoint.buffer.fill(1, 0, 16);
+  const Remote near_the_end = endpoint.peer.buffer + (kRoom - 8);
+  EXPECT_TRUE(has_status(endpoint.run(Request::write(endpoint.buffer.sge(0, 16), near_the_end)),
+                         IBV_WC_REM_ACCESS_ERR));
+  child.notify();
+  EXPECT_TRUE(child.succeeds());
+}
+
+TEST_P(BetweenProcesses, ASendWaitsForALateReceive) {
+  Child child([](Channel& test) {
+    Connected endpoint(test, responder(), options());
+    test.await();
+    endpoint.post_receive(endpoint.buffer.sge());
+    EXPECT_TRUE(succeeded(endpoint.next_receive()));
+    EXPECT_TRUE(endpoint.buffer.holds(1));
+  });
+  Connected endpoint(child, requester(), options());
+  endpoint.buffer.fill(1);
+  endpoint.post(Request::send(endpoint.buffer.sge()));
+  EXPECT_TRUE(stays_quiet(endpoint));
+  child.notify();
+  EXPECT_TRUE(succeeded(endpoint.next_send()));
+  EXPECT_TRUE(child.succeeds());
+}
+
+TEST_P(BetweenProcesses, ADatagramNamesItsSender) {
+  constexpr size_t kLength = 4096;
+  Child child([&](Channel& test) {
+    Connected endpoint(test, responder(), options(IBV_QPT_UD));
+    endpoint.post_receive(endpoint.buffer.sge());
+    test.notify();
+    const Completion completion = endpoint.next_receive();
+    ASSERT_TRUE(succeeded(completion));
+    EXPECT_EQ(completion.byte_len, kHeaderRoom + kLength);
+    EXPECT_EQ(completion.src_qp, endpoint.peer.qpn);
+    EXPECT_EQ(completion.slid, endpoint.peer.lid);
+    EXPECT_TRUE(endpoint.buffer.holds(1, kHeaderRoom, kLength));
+  });
+  Connected endpoint(child, requester(), options(IBV_QPT_UD));
+  const auto path = endpoint.path_to(endpoint.peer);
+  endpoint.buffer.fill(1, 0, kLength);
+  child.await();
+  EXPECT_TRUE(succeeded(endpoint.run(
+      Request::send(endpoint.buffer.sge(0, kLength)).to(path.get(), endpoint.peer.qpn, kQkey))));
+  EXPECT_TRUE(child.succeeds());
+}
+
+TEST_P(BetweenProcesses, MulticastReachesEachMemberOnceAndNobodyElse) {
+  constexpr size_t kLength = 1000;
+  const Address group{.lid = 0xc001, .qpn = 0xff'ffff, .gid = {.raw = {0xff, 0x12, 0x40, 0x1b}}};
+  std::list<Child> children;
+  for (const bool stays : {true, false, true}) {
+    children.emplace_back([&](Channel& test) {
+      Endpoint endpoint(responder(), options(IBV_QPT_UD));
+      endpoint.connect();
+      for (int spare = 0; spare < 2; ++spare) endpoint.post_receive(endpoint.buffer.sge());
+      check(ibv_attach_mcast(endpoint.qp(), &group.gid, group.lid), "ibv_attach_mcast");
+      const auto detach = [&] {
+        check(ibv_detach_mcast(endpoint.qp(), &group.gid, group.lid), "ibv_detach_mcast");
+      };
+      if (!stays) detach();
+      test.meet();
+      if (stays) {
+        EXPECT_NE(endpoint.next_receive().wc_flags & IBV_WC_GRH, 0U);
+        EXPECT_TRUE(endpoint.buffer.holds(1, kHeaderRoom, kLength));
+        detach();
+      }
+      EXPECT_TRUE(stays_quiet(endpoint));
+    });
+  }
+  Endpoint sender(requester(), options(IBV_QPT_UD));
+  sender.connect();
+  const auto path = sender.path_to(group, {.global_route = true});
+  sender.buffer.fill(1, 0, kLength);
+  for (Child& child : children) child.await();
+  EXPECT_TRUE(succeeded(
+      sender.run(Request::send(sender.buffer.sge(0, kLength)).to(path.get(), group.qpn, kQkey))));
+  for (Child& child : children) child.notify();
+  for (Child& child : children) EXPECT_TRUE(child.succeeds());
+}
+
+class Hosts : public DeviceTest {};
+HCASIM_TEST_THROUGH_VERBS(Hosts);
+
+/// A passive peer with one more setting.
+Child peer_with(const char* variable, const std::string& value, std::string_view device) {
+  return Child([&](Channel& test) {
+    setenv(variable, value.c_str(), 1);
+    // On a new fabric the first QP would have the number of the test's own.
+    const Endpoint spare(device);
+    const Connected endpoint(test, device);
+    test.await();
+    test.tell(endpoint.buffer.is_zero());
+  });
+}
+
+TEST_P(Hosts, HaveAddressesOfTheirOwnAndReachEachOther) {
+  Child neighbour = passive_peer(device());
+  Child stranger = peer_with("HCASIM_HOST", "far-away", device());
+  Connected near(neighbour, device());
+  Connected far(stranger, device());
+  const Address own = near.address();
+  EXPECT_EQ(near.peer.lid, own.lid);
+  EXPECT_EQ(near.peer.gid.global.interface_id, own.gid.global.interface_id);
+  EXPECT_NE(far.peer.lid, own.lid);
+  EXPECT_NE(far.peer.gid.global.interface_id, own.gid.global.interface_id);
+  EXPECT_EQ(far.peer.gid.global.subnet_prefix, own.gid.global.subnet_prefix);
+  EXPECT_TRUE(near.reaches_peer(1));
+  EXPECT_TRUE(far.reaches_peer(2));
+}
+
+TEST_P(Hosts, DoNotAnswerToTheLidOfAnother) {
+  Child stranger = peer_with("HCASIM_HOST", "far-away", device());
+  Endpoint endpoint(device());
+  Address peer = stranger.trade(endpoint.address());
+  peer.lid = endpoint.address().lid;
+  endpoint.connect(peer, kImpatient);
+  stranger.meet();
+  endpoint.buffer.fill(1);
+  EXPECT_TRUE(has_status(endpoint.run(Request::write(endpoint.buffer.sge(), peer.buffer)),
+                         IBV_WC_RETRY_EXC_ERR));
+  stranger.notify();
+  EXPECT_TRUE(stranger.hear<bool>());
+}
+
+TEST_P(Hosts, OnSeparateFabricsDoNotMeet) {
+  const TempDir unique;
+  Child stranger = peer_with("HCASIM_FABRIC", unique.name(), device());
+  Connected endpoint(stranger, device(), {}, kImpatient);
+  endpoint.buffer.fill(1);
+  EXPECT_TRUE(endpoint.finds_peer_gone());
+  stranger.notify();
+  EXPECT_TRUE(stranger.hear<bool>());
+  EXPECT_TRUE(stranger.succeeds());
+}
+
+TEST_P(Hosts, GiveNoQpNumberToTwoProcesses) {
+  constexpr size_t kProcesses = 4;
+  using Numbers = std::array<uint32_t, 300>;
+  std::list<Child> children;
+  while (children.size() < kProcesses) {
+    children.emplace_back([](Channel& test) {
+      const Endpoint first(device());
+      ibv_qp_init_attr attributes{.send_cq = first.send_cq(),
+                                  .recv_cq = first.send_cq(),
+                                  .cap = {1, 1, 1, 1},
+                                  .qp_type = IBV_QPT_RC};
+      std::vector<Owned<ibv_qp>> qps;
+      Numbers numbers{};
+      for (uint32_t& number : numbers) {
+        number = qps.emplace_back(own(ibv_create_qp(first.context().pd(), &attributes)))->qp_num;
+      }
+      test.tell(numbers);
+      test.await();
+    });
+  }
+  std::set<uint32_t> all;
+  for (Child& child : children) {
+    for (const uint32_t number : child.hear<Numbers>()) all.insert(number);
+  }
+  EXPECT_EQ(all.size(), kProcesses * Numbers{}.size());
+}
+
+Owned<ibv_xrcd> open_domain(const Context& context, const std::filesystem::path& path, int flags) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
+  ibv_xrcd_init_attr attributes{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+                                .fd = file.get(),
+                                .oflags = flags};
+  return Owned<ibv_xrcd>(ibv_open_xrcd(context.get(), &attributes));
+}
+
+class Xrc : public DeviceTest {
+ protected:
+  struct Inbox {
+    uint32_t srqn;
+    Remote buffer;
+  };
+
+  std::filesystem::path file(const char* name) const { return files_.path() / name; }
+
+  /// Has the target QP, and nothing to receive with.
+  Child start_target() const {
+    return Child([&](Channel& test) {
+      const auto context = open_context(device());
+      const auto domain = open_domain(*context, file("shared"), O_CREAT);
+      Endpoint target(context, {.type = IBV_QPT_XRC_RECV, .xrcd = domain.get()});
+      target.connect(test.trade(target.address()));
+      test.meet();
+      test.await();
+    });
+  }
+
+  /// Tells its Inbox. Then it hears the seed of a message to expect, or 0 for none.
+  Child start_receiver(const char* domain_file) const {
+    return Child([&](Channel& test) {
+      const Context context(device());
+      const auto domain = open_domain(context, file(domain_file), O_CREAT);
+      const auto cq = own(ibv_create_cq(context.get(), 4, nullptr, nullptr, 0));
+      const Buffer buffer(context.pd(), kLength);
+      ibv_srq_init_attr_ex attributes{.attr = {.max_wr = 4, .max_sge = 1},
+                                      .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                                   IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                                      .srq_type = IBV_SRQT_XRC,
+                                      .pd = context.pd(),
+                                      .xrcd = domain.get(),
+                                      .cq = cq.get()};
+      const auto srq = own(ibv_create_srq_ex(context.get(), &attributes));
+      ibv_sge whole = buffer.sge();
+      ibv_recv_wr receive{.sg_list = &whole, .num_sge = 1};
+      ibv_recv_wr* refused = nullptr;
+      check(ibv_post_srq_recv(srq.get(), &receive, &refused), "ibv_post_srq_recv");
+      Inbox inbox{.buffer = buffer.remote()};
+      check(ibv_get_srq_num(srq.get(), &inbox.srqn), "ibv_get_srq_num");
+      test.tell(inbox);
+
+      if (const auto seed = test.hear<uint32_t>()) {
+        EXPECT_TRUE(succeeded(wait_for_completion(cq.get())));
+        EXPECT_TRUE(buffer.holds(seed));
+      } else {
+        EXPECT_TRUE(buffer.is_zero());
+      }
+      EXPECT_FALSE(poll_once(cq.get()));
+    });
+  }
+
+  static constexpr size_t kLength = 20'000;
+  static constexpr EndpointOptions kSender{.type = IBV_QPT_XRC_SEND, .buffer_size = kLength};
+
+ private:
+  TempDir files_;
+};
+HCASIM_TEST_THROUGH_VERBS(Xrc);
+
+TEST_P(Xrc, OneTargetServesTheSrqsOfOtherProcesses) {
+  Child target = start_target();
+  Connected sender(target, device(), kSender);
+  for (const uint32_t seed : {1, 2}) {
+    Child receiver = start_receiver("shared");
+    const auto [srqn, remote] = receiver.hear<Inbox>();
+    const ibv_sge whole = sender.buffer.sge();
+
+    sender.buffer.fill(seed + 10);
+    ASSERT_TRUE(succeeded(sender.run(Request::write(whole, remote).to_srq(srqn))));
+    sender.buffer.clear();
+    ASSERT_TRUE(succeeded(sender.run(Request::read(whole, remote).to_srq(srqn))));
+    EXPECT_TRUE(sender.buffer.holds(seed + 10));
+
+    sender.buffer.fill(seed);
+    ASSERT_TRUE(succeeded(sender.run(Request::send(whole).to_srq(srqn))));
+    receiver.tell(seed);
+    EXPECT_TRUE(receiver.succeeds());
+  }
+}
+
+TEST_P(Xrc, AnSrqOfAnotherDomainIsOutOfReach) {
+  Child target = start_target();
+  Connected sender(target, device(), kSender);
+  Child receiver = start_receiver("other");
+  sender.buffer.fill(1);
+  const Request send = Request::send(sender.buffer.sge()).to_srq(receiver.hear<Inbox>().srqn);
+  EXPECT_NE(sender.run(send).status, IBV_WC_SUCCESS);
+  receiver.tell(uint32_t{0});
+  EXPECT_TRUE(receiver.succeeds());
+}
+
+TEST_P(Xrc, ADomainLastsAsLongAsAProcessHasIt) {
+  Child holder = start_receiver("shared");
+  holder.hear<Inbox>();
+  const Context context(device());
+  EXPECT_FALSE(open_domain(context, file("shared"), O_CREAT | O_EXCL));
+  EXPECT_TRUE(open_domain(context, file("shared"), 0));
+  holder.kill();
+  EXPECT_FALSE(open_domain(context, file("shared"), 0));
+  EXPECT_TRUE(open_domain(context, file("shared"), O_CREAT | O_EXCL));
+}
+
+}  // namespace
+}  // namespace hcasim::test
