@@ -4,14 +4,6 @@ project(hcasim VERSION 0.1.0 LANGUAGES C CXX
 
 include(cmake/Settings.cmake)
 
-macro(hcasim_add_present)
-  foreach(folder ${ARGN})
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-      add_subdirectory(${folder})
-    endif()
-  endforeach()
-endmacro()
-
 add_subdirectory(sim)
 add_subdirectory(abi)
 if(HCASIM_BUILD_LAUNCHER)
@@ -22,9 +14,10 @@ if(HCASIM_INSTALL)
 endif()
 
 if(HCASIM_BUILD_EXAMPLES)
-  hcasim_add_present(examples)
+  add_subdirectory(examples)
 endif()
 if(HCASIM_BUILD_TESTS)
   enable_testing()
-  hcasim_add_present(tests bench)
+  add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

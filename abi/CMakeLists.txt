@@ -4,26 +4,41 @@ target_link_libraries(hcasim_config PUBLIC hcasim_base hcasim_fabric)
 
 # The kernel's side, without the hooks that lead to it. It takes layouts from rdma-core's headers
 # but does not link its libraries.
-add_library(hcasim_abi OBJECT)
-file(GLOB own_sources CONFIGURE_DEPENDS machine.cpp libc/*.cpp sysfs/*.cpp)
-list(FILTER own_sources EXCLUDE REGEX "_hooks.cpp$")
-target_sources(hcasim_abi PRIVATE ${own_sources})
-target_link_libraries(hcasim_abi PUBLIC hcasim_config $<TARGET_NAME_IF_EXISTS:hcasim_sim> ${CMAKE_DL_LIBS})
-hcasim_add_present(runtime uverbs mlx4 mlx5)
+add_library(hcasim_abi OBJECT
+  libc/descriptors.cpp
+  libc/listing.cpp
+  libc/path_filter.cpp
+  libc/process.cpp
+  libc/route.cpp
+  machine.cpp
+  sysfs/layout.cpp
+  sysfs/tree.cpp)
+target_link_libraries(hcasim_abi PUBLIC hcasim_config hcasim_sim ${CMAKE_DL_LIBS})
+add_subdirectory(runtime)
+add_subdirectory(uverbs)
+add_subdirectory(mlx4)
+add_subdirectory(mlx5)
 
-file(GLOB hook_sources CONFIGURE_DEPENDS libc/*_hooks.cpp)
-add_library(hcasim SHARED ${hook_sources})
+add_library(hcasim SHARED
+  libc/change_hooks.cpp
+  libc/descriptor_hooks.cpp
+  libc/directory_hooks.cpp
+  libc/open_hooks.cpp
+  libc/path_hooks.cpp
+  libc/signal_hooks.cpp
+  libc/stat_hooks.cpp
+  libc/verbs_hooks.cpp)
 add_library(hcasim::hcasim ALIAS hcasim)
 target_link_libraries(hcasim PRIVATE hcasim_abi)
 # Each hook is defined under its own name, which these macros would have libc's headers change.
-target_compile_options(hcasim PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -U_TIME_BITS
-  # Programs do pass null where libc declares that they may not, and expect EFAULT.
-  -fno-delete-null-pointer-checks)
-target_link_options(hcasim
-  PRIVATE LINKER:-z,nodelete LINKER:--as-needed
-          "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map"
-  # A program calls nothing of ours by name, so --as-needed would drop the library.
-  INTERFACE "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:hcasim>\" -Wl,--pop-state")
+target_compile_options(hcasim PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -U_TIME_BITS)
+target_link_options(hcasim PRIVATE
+  # Binding at load keeps the dynamic linker, and the stack it needs, out of signal handlers.
+  LINKER:-z,now LINKER:-z,nodelete LINKER:--no-undefined LINKER:--as-needed
+  "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+# A program calls nothing of ours by name, so --as-needed would drop the library.
+target_link_options(hcasim INTERFACE
+  "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:hcasim::hcasim>\" -Wl,--pop-state")
 set_target_properties(hcasim PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}

@@ -6,8 +6,9 @@ add_compile_options(-O0 -U_FORTIFY_SOURCE)
 
 # hcasim_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...] [TIMEOUT seconds])
 #
-# A GoogleTest program, each of whose cases ctest runs in a process of its own. The macro
-# HCASIM_LAUNCHER is the launcher's path. The label `verbs` marks tests that go through rdma-core.
+# A GoogleTest program, each of whose cases ctest runs in a process of its own. The macros
+# HCASIM_LAUNCHER and HCASIM_LIBRARY hold paths. The label `verbs` marks tests that go through
+# rdma-core.
 function(hcasim_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" TIMEOUT "SOURCES;LIBRARIES;LABELS")
   if(NOT test_TIMEOUT)
@@ -16,7 +17,8 @@ function(hcasim_add_test name)
   add_executable(${name} ${test_SOURCES})
   target_link_libraries(${name} PRIVATE
     hcasim_settings ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
-  target_compile_definitions(${name} PRIVATE HCASIM_LAUNCHER="$<TARGET_FILE:hcasim_cli>")
+  target_compile_definitions(${name} PRIVATE
+    HCASIM_LAUNCHER="$<TARGET_FILE:hcasim_cli>" HCASIM_LIBRARY="$<TARGET_SONAME_FILE:hcasim>")
   add_dependencies(${name} hcasim_cli)
 
   # gtest_discover_tests cannot pass a list on. ctest matches labels by regular expression, so
@@ -30,12 +32,13 @@ function(hcasim_add_test name)
 endfunction()
 
 add_subdirectory(process)
-hcasim_add_present(support sim)
-get_directory_property(added SUBDIRECTORIES)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/sim/CMakeLists.txt)
-  get_directory_property(added DIRECTORY sim SUBDIRECTORIES)
-endif()
-if(NOT ${CMAKE_CURRENT_SOURCE_DIR}/sim/fabric IN_LIST added)
-  hcasim_add_present(sim/fabric)
-endif()
-hcasim_add_present(abi cli packaging e2e/device e2e/transport e2e/processes e2e/tools)
+add_subdirectory(support)
+
+add_subdirectory(sim/fabric)
+add_subdirectory(abi)
+add_subdirectory(cli)
+add_subdirectory(packaging)
+add_subdirectory(e2e/device)
+add_subdirectory(e2e/transport)
+add_subdirectory(e2e/processes)
+add_subdirectory(e2e/tools)

@@ -51,7 +51,7 @@ std::string_view special_directory(std::string_view path) {
 }  // namespace
 
 std::string_view Listing::needed_for(int directory, const char* path) noexcept {
-  if (path == nullptr || OwnWork::in_progress()) return {};
+  if (is_null_or_empty(path) || OwnWork::in_progress()) return {};
   if (path[0] == '/') {
     const std::string_view name = special_directory(shown_path(path));
     return name.empty() ? StartingPoint().mount_directory_at(path) : name;

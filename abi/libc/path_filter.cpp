@@ -145,7 +145,7 @@ bool reaches_simulated(std::string_view start, std::string_view path) noexcept {
 }
 
 bool touches_simulated(int directory, const char* path) noexcept {
-  if (path == nullptr || path[0] == '\0' || OwnWork::in_progress()) return false;
+  if (is_null_or_empty(path) || OwnWork::in_progress()) return false;
   if (path[0] == '/') return reaches_simulated("", path);
   if (!may_be_in_tree() && !names_a_mount(path)) return false;
   return relative_path_reaches_simulated(directory, path);

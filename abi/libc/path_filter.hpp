@@ -8,6 +8,16 @@
 
 namespace hcasim::abi {
 
+/// Nothing in a tree has a longer name.
+inline constexpr size_t kLongestRealPath = 512;
+
+/// Programs do pass null where libc declares that they may not, and expect EFAULT. The compiler
+/// would believe the declaration.
+inline bool is_null_or_empty(const char* path) noexcept {
+  const char* const volatile unknown = path;
+  return unknown == nullptr || path[0] == '\0';
+}
+
 /// Removes the first name from `path` and returns it, or nothing if only slashes are left.
 std::string_view take_name(std::string_view& path) noexcept;
 
@@ -38,8 +48,7 @@ class StartingPoint {
   std::string_view mount_directory_at(std::string_view path) const noexcept;
 
  private:
-  /// None of our directories has a longer name.
-  std::array<char, 512> buffer_;
+  std::array<char, kLongestRealPath> buffer_;
   std::string_view path_;
   bool known_ = true;
 };

@@ -19,17 +19,24 @@ namespace {
 
 bool names_may_show_tree() { return may_be_in_tree() && !OwnWork::in_progress(); }
 
-/// Takes our tree's root off the front of a name, and returns the new length.
-ssize_t hide_root(char* name, ssize_t length) {
-  if (length <= 0 || !names_may_show_tree()) return length;
-  const std::string_view shown = shown_path({name, static_cast<size_t>(length)});
-  std::memmove(name, shown.data(), shown.size());
-  return static_cast<ssize_t>(shown.size());
+/// Takes our tree's root off the front of a name.
+char* hide_root(char* name) {
+  if (name == nullptr || !names_may_show_tree()) return name;
+  const std::string_view shown = shown_path(name);
+  return static_cast<char*>(std::memmove(name, shown.data(), shown.size() + 1));
 }
 
-char* hide_root(char* name) {
-  if (name != nullptr) name[hide_root(name, static_cast<ssize_t>(std::strlen(name)))] = '\0';
-  return name;
+/// readlink, where /proc may give the real name of something simulated. `next` fills the buffer
+/// that it is given.
+template <class Call>
+ssize_t read_link(char* target, size_t size, Call next) {
+  const ssize_t length = next(target, size);
+  if (length <= 0 || target[0] != '/' || !names_may_show_tree()) return length;
+  // The caller's buffer may have been too short for the real name.
+  std::array<char, kLongestRealPath> whole;
+  const std::string_view real(whole.data(), std::max<ssize_t>(next(whole.data(), whole.size()), 0));
+  const std::string_view shown = shown_path(real);
+  return shown == real ? length : static_cast<ssize_t>(shown.copy(target, size));
 }
 
 /// getcwd, whose caller need not have room for the real name of a simulated directory.
@@ -75,13 +82,18 @@ HCASIM_HOOK int faccessat(int directory, const char* path, int mode, int flags) 
 }
 
 HCASIM_HOOK ssize_t readlink(const char* path, char* target, size_t size) noexcept {
-  return hide_root(target, HCASIM_NEXT(readlink)(Route(path, Follow::No).path(), target, size));
+  const Route route(path, Follow::No);
+  return read_link(target, size, [&](char* buffer, size_t room) {
+    return HCASIM_NEXT(readlink)(route.path(), buffer, room);
+  });
 }
 
 HCASIM_HOOK ssize_t readlinkat(int directory, const char* path, char* target,
                                size_t size) noexcept {
   const Route route(path, Follow::No, directory);
-  return hide_root(target, HCASIM_NEXT(readlinkat)(directory, route.path(), target, size));
+  return read_link(target, size, [&](char* buffer, size_t room) {
+    return HCASIM_NEXT(readlinkat)(directory, route.path(), buffer, room);
+  });
 }
 
 HCASIM_HOOK char* realpath(const char* path, char* resolved) noexcept {
@@ -104,15 +116,14 @@ HCASIM_HOOK char* get_current_dir_name() noexcept {
 
 HCASIM_HOOK ssize_t __readlink_chk(const char* path, char* target, size_t size,
                                    size_t room) noexcept {
-  const Route route(path, Follow::No);
-  return hide_root(target, HCASIM_NEXT(__readlink_chk)(route.path(), target, size, room));
+  return size <= room ? readlink(path, target, size)
+                      : HCASIM_NEXT(__readlink_chk)(path, target, size, room);
 }
 
 HCASIM_HOOK ssize_t __readlinkat_chk(int directory, const char* path, char* target, size_t size,
                                      size_t room) noexcept {
-  const Route route(path, Follow::No, directory);
-  return hide_root(target,
-                   HCASIM_NEXT(__readlinkat_chk)(directory, route.path(), target, size, room));
+  return size <= room ? readlinkat(directory, path, target, size)
+                      : HCASIM_NEXT(__readlinkat_chk)(directory, path, target, size, room);
 }
 
 HCASIM_HOOK char* __realpath_chk(const char* path, char* resolved, size_t room) noexcept {

@@ -52,7 +52,7 @@ int amend_for_descriptor(int descriptor, Stat* status, int result) {
 /// `next` fills in `status` for the path that it is given.
 template <class Stat, class Call>
 int stat_path(int directory, const char* path, int flags, Stat* status, Call next) {
-  if (path == nullptr || path[0] == '\0') {
+  if (is_null_or_empty(path)) {
     return amend_for_descriptor(directory, status, next(path));
   }
   const Route route(path, follow_unless(flags & AT_SYMLINK_NOFOLLOW), directory);

@@ -1,0 +1,102 @@
+#include "abi/config.hpp"
+
+#include <cstdlib>
+
+#include <gmock/gmock.h>
+
+#include "abi/user_text.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+using testing::HasSubstr;
+
+Result<Config> config_with(const char* variable, const std::string& value) {
+  for (const Setting& setting : settings()) unsetenv(setting.variable);
+  setenv(variable, value.c_str(), 1);
+  return Config::from_environment();
+}
+
+/// The profiles' names, or the error.
+std::string devices_from(const std::string& value) {
+  const Result<Config> config = config_with("HCASIM_DEVICES", value);
+  if (!config) return config.error().why;
+  std::vector<std::string> names;
+  for (const sim::Profile* profile : config->devices) names.emplace_back(profile->name);
+  return join(names, " ");
+}
+
+std::string error_from(const char* variable, const std::string& value) {
+  return config_with(variable, value).error().why;
+}
+
+TEST(Config, BlankVariablesGiveTheDefaults) {
+  for (const Setting& setting : settings()) {
+    const Result<Config> config = config_with(setting.variable, " ");
+    ASSERT_TRUE(config) << config.error().why;
+    ASSERT_EQ(config->devices.size(), 1U);
+    EXPECT_EQ(config->devices[0]->name, "connectx6");
+    EXPECT_EQ(config->fabric, "");
+    EXPECT_FALSE(config->private_fabric);
+    EXPECT_EQ(config->host, "localhost");
+    EXPECT_EQ(config->mlx4_cqe_size, 64U);
+    EXPECT_FALSE(config->mlx5_static_uars);
+  }
+}
+
+TEST(Config, TakesDevicesAsPeopleTypeThem) {
+  for (const char* typed :
+       {"connectx7,connectx3", "ConnectX-7, ConnectX-3", " connectx7 ,, connectx3,\r\n",
+        "connectx7 connectx3", "ConnectX 7,CONNECTX_3", "connectx7:ib,connectx3 : InfiniBand"}) {
+    EXPECT_EQ(devices_from(typed), "connectx7 connectx3") << typed;
+  }
+}
+
+TEST(Config, NamesTheValidProfiles) {
+  EXPECT_EQ(devices_from("connectx6,connectx4"),
+            "HCASIM_DEVICES: unknown device profile 'connectx4'; the valid ones are connectx3, "
+            "connectx5, connectx6, connectx7");
+}
+
+TEST(Config, TellsWhatIsNotModelledFromWhatIsWrong) {
+  EXPECT_THAT(devices_from("connectx6:eth"), HasSubstr("not modelled"));
+  EXPECT_THAT(devices_from("connectx6:token-ring"), HasSubstr("unknown link layer 'token-ring'"));
+}
+
+TEST(Config, LimitsTheNumberOfDevices) {
+  const std::vector<std::string> most(kMaxDevices, "connectx5");
+  EXPECT_EQ(devices_from(join(most, ",")), join(most, " "));
+  EXPECT_THAT(devices_from(join(most, ",") + ",connectx5"), HasSubstr("at most 32"));
+}
+
+TEST(Config, ReadsEachOtherSetting) {
+  EXPECT_EQ(config_with("HCASIM_FABRIC", " Lab-1\n")->fabric, "Lab-1");
+  EXPECT_EQ(config_with("HCASIM_HOST", "node2 ")->host, "node2");
+  EXPECT_EQ(config_with("HCASIM_MLX4_CQE_SIZE", " 32")->mlx4_cqe_size, 32U);
+  EXPECT_TRUE(config_with("HCASIM_MLX5_UARS", "Static")->mlx5_static_uars);
+  for (const char* yes : {"1", "yes", "TRUE", "On"}) {
+    EXPECT_TRUE(config_with("HCASIM_PRIVATE", yes)->private_fabric) << yes;
+  }
+  for (const char* no : {"0", "No", "false", "OFF"}) {
+    EXPECT_FALSE(config_with("HCASIM_PRIVATE", no)->private_fabric) << no;
+  }
+}
+
+TEST(Config, NamesTheVariableAndWhatItTakes) {
+  EXPECT_EQ(error_from("HCASIM_MLX4_CQE_SIZE", "128"),
+            "HCASIM_MLX4_CQE_SIZE: unknown CQE size '128'; the valid ones are 32, 64");
+  EXPECT_EQ(error_from("HCASIM_MLX5_UARS", "both"),
+            "HCASIM_MLX5_UARS: unknown UAR mode 'both'; the valid ones are dynamic, static");
+  EXPECT_THAT(error_from("HCASIM_PRIVATE", "maybe"), HasSubstr("HCASIM_PRIVATE: unknown value"));
+  EXPECT_THAT(error_from("HCASIM_FABRIC", "../x"), HasSubstr("HCASIM_FABRIC: the fabric name"));
+  EXPECT_THAT(error_from("HCASIM_HOST", "a/b"), HasSubstr("HCASIM_HOST: the host name"));
+}
+
+TEST(Config, KeepsAnErrorToOneShortLine) {
+  const std::string error = error_from("HCASIM_MLX5_UARS", "a\nb" + std::string(100'000, 'c'));
+  EXPECT_THAT(error, HasSubstr("'a\\x0abccc"));
+  EXPECT_LT(error.size(), 400U);
+}
+
+}  // namespace
+}  // namespace hcasim::abi

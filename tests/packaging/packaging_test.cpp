@@ -1,0 +1,173 @@
+// The library and launcher as users get them: installed, moved, linked and fetched.
+
+#include <unistd.h>
+
+#include <sstream>
+
+#include <gmock/gmock.h>
+
+#include "tests/process/process.hpp"
+#include "tests/process/temp_dir.hpp"
+
+namespace hcasim::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::AnyOf;
+using testing::Each;
+using testing::HasSubstr;
+using testing::IsSupersetOf;
+using testing::Not;
+using testing::StartsWith;
+
+/// Enough to build the whole library on a loaded machine.
+constexpr std::chrono::minutes kBuildDeadline{20};
+
+const fs::path kSource = HCASIM_SOURCE_DIR;
+
+std::string output_of(const Arguments& arguments, const Environment& environment = {}) {
+  const Outcome outcome = run(arguments, environment, kBuildDeadline);
+  EXPECT_TRUE(outcome.succeeded()) << arguments[0] << ": " << outcome;
+  return outcome.out;
+}
+
+/// The words that `script` prints when "$0" is the library.
+Arguments about_library(const std::string& script) {
+  std::istringstream output(output_of({"sh", "-c", script, HCASIM_LIBRARY}));
+  Arguments words;
+  for (std::string word; output >> word;) words.push_back(word);
+  return words;
+}
+
+class Packaging : public testing::Test {
+ protected:
+  /// Installs in one place, and returns the other that the tree was then moved to.
+  fs::path install(const std::string& name) const {
+    const fs::path first = directory_.path() / "first";
+    output_of({CMAKE_COMMAND, "--install", HCASIM_BUILD_DIR, "--prefix", first},
+              {{"DESTDIR", std::nullopt}});
+    fs::rename(first, directory_.path() / name);
+    return directory_.path() / name;
+  }
+
+  /// Builds the mlx5 example in a project of its own, and returns the build directory.
+  fs::path build_consumer(const Arguments& options) const {
+    const fs::path project = directory_.path() / "consumer";
+    fs::path build = project / "build";
+    fs::copy(kSource / "tests/packaging/consumer", project);
+    fs::copy(example_, project / "program.c");
+    output_of(joined({CMAKE_COMMAND, "-S", project, "-B", build}, options));
+    output_of({CMAKE_COMMAND, "--build", build, "--parallel", "2"});
+    return build;
+  }
+
+  /// The examples exit with 0 only once they have checked the data.
+  static void expect_runs(const Arguments& arguments) {
+    const Outcome outcome = run(arguments);
+    EXPECT_TRUE(outcome.succeeded() && outcome.err.empty()) << outcome;
+  }
+
+  const fs::path example_ = kSource / "examples/mlx5_write.c";
+  TempDir directory_;
+};
+
+TEST(Library, ExportsOnlyUnversionedNamesThatItTakesFromOthers) {
+  const Arguments ours = about_library("nm -D --defined-only --format=just-symbols \"$0\"");
+  EXPECT_THAT(ours, IsSupersetOf({"open", "ioctl", "__xstat", "sigaction"}));
+  const Arguments theirs = about_library(
+      "nm -D --defined-only --format=just-symbols --without-symbol-versions "
+      "$(ldd " MLX5_EXAMPLE " | grep -Eo '/[^ ]*/lib(c|ibverbs)[.]so[^ ]*')");
+  for (const std::string& name : ours) {
+    EXPECT_TRUE(std::find(theirs.begin(), theirs.end(), name) != theirs.end()) << name;
+  }
+}
+
+TEST(Library, LoadsOnlyTheRuntimesAndStaysLoaded) {
+  const Arguments needed = about_library("objdump -p \"$0\" | sed -n 's/NEEDED//p'");
+  EXPECT_THAT(needed, testing::Contains("libc.so.6"));
+  EXPECT_THAT(needed, Each(AnyOf("libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1",
+                                 StartsWith("ld-linux"))));
+  EXPECT_THAT(output_of({"readelf", "--dynamic", HCASIM_LIBRARY}), HasSubstr("NODELETE"));
+}
+
+TEST_F(Packaging, TheLauncherRunsFromAMovedTreeWithAnAwkwardName) {
+  const fs::path launcher = install("moved to: $LIB") / BIN_DIR / "hcasim";
+  const fs::path link = directory_.path() / "link";
+  fs::create_symlink(launcher, link);
+  expect_runs({launcher, "run", "--private", "sh", "-c", MLX5_EXAMPLE});
+  expect_runs({link, "run", "--private", link, "run", MLX5_EXAMPLE});
+}
+
+TEST_F(Packaging, ALauncherWithoutItsLibrarySaysSo) {
+  const fs::path alone = directory_.path() / "bin/hcasim";
+  fs::create_directory(alone.parent_path());
+  fs::copy(HCASIM_LAUNCHER, alone);
+  const Outcome outcome = run({alone, "run", "--private", "true"});
+  EXPECT_EQ(outcome.exit_code, 125);
+  EXPECT_THAT(outcome.err, StartsWith("hcasim: cannot find the library"));
+}
+
+TEST_F(Packaging, AnUnprivilegedUserRunsBothExamples) {
+  const fs::path prefix = install("prefix");
+  fs::copy(MLX5_EXAMPLE, prefix / "connectx6");
+  fs::copy(MLX4_EXAMPLE, prefix / "connectx3");
+  output_of({"chmod", "-R", "a+rX", directory_.path()});
+  const Arguments as_nobody{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"};
+  for (const char* profile : {"connectx6", "connectx3"}) {
+    expect_runs(
+        joined(getuid() == 0 ? as_nobody : Arguments{},
+               {prefix / BIN_DIR / "hcasim", "run", "--device", profile, prefix / profile}));
+  }
+}
+
+TEST_F(Packaging, FindPackageLinksFromAMovedTree) {
+  const fs::path build = build_consumer({"-DCMAKE_PREFIX_PATH=" + install("moved tree").string()});
+  expect_runs({build / "program"});
+  // The launcher brings another copy of the library.
+  expect_runs({HCASIM_LAUNCHER, "run", "--private", build / "program"});
+}
+
+TEST_F(Packaging, PkgConfigLinksFromAMovedTreeInEitherOrder) {
+  const fs::path search = install("moved") / LIB_DIR / "pkgconfig";
+  const fs::path program = directory_.path() / "program";
+  for (const std::string packages : {"hcasim libmlx5 libibverbs", "libmlx5 libibverbs hcasim"}) {
+    output_of(
+        {"sh", "-c", "cc -Wl,--as-needed \"$0\" -o \"$1\" $(pkg-config --libs " + packages + ")",
+         example_, program},
+        {{"PKG_CONFIG_PATH", search}});
+    expect_runs({program});
+  }
+}
+
+TEST_F(Packaging, FetchContentBuildsTheLibraryAloneAndOptimised) {
+  // A repository of the sources as they are now, which need not be a clone.
+  const std::string repository = directory_.path() / "hcasim.git";
+  output_of({"git", "init", "--bare", "--initial-branch=main", repository});
+  const Arguments git{"git",
+                      "-C",
+                      kSource,
+                      "--git-dir",
+                      repository,
+                      "--work-tree",
+                      kSource,
+                      "-c",
+                      "user.name=test",
+                      "-c",
+                      "user.email=test@invalid",
+                      "-c",
+                      "commit.gpgSign=false"};
+  output_of(joined(git, {"add", "--all"}));
+  output_of(joined(git, {"commit", "--no-verify", "--message", "Sources"}));
+
+  const fs::path build = build_consumer(
+      {"-DHCASIM_URL=file://" + repository, "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
+       "-DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON",
+       "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON"});
+  expect_runs({build / "program"});
+  const std::string commands = read_file(build / "compile_commands.json");
+  EXPECT_THAT(commands, testing::ContainsRegex(" -O2 [^\n]*/abi/machine.cpp"));
+  EXPECT_THAT(commands, Not(HasSubstr("hcasim-src/tests/")));
+}
+
+}  // namespace
+}  // namespace hcasim::test
