@@ -17,8 +17,8 @@ const Format& format_of(Family family) {
 
 }  // namespace
 
-Engine::Engine(Fabric& its_fabric, const TimeSource& its_time, Reporter::Output output)
-    : fabric(its_fabric), time(its_time), reporter(std::move(output)) {}
+Engine::Engine(Fabric& its_fabric, const TimeSource& its_time, Reporter& its_reporter)
+    : fabric(its_fabric), time(its_time), reporter(its_reporter) {}
 
 Adapter& Engine::add_adapter(const AdapterIdentity& identity) {
   adapters.push_back({*this, identity, format_of(identity.profile->family)});

@@ -28,7 +28,7 @@ struct ProtectionDomain {
 /// it calls `step` and `tick` to do what is due.
 class Engine {
  public:
-  Engine(Fabric& fabric, const TimeSource& time, Reporter::Output output);
+  Engine(Fabric& fabric, const TimeSource& time, Reporter& reporter);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
@@ -43,7 +43,7 @@ class Engine {
   // The parts of the device. Its queues are owned by whoever created them, and end first.
   Fabric& fabric;
   const TimeSource& time;
-  Reporter reporter;
+  Reporter& reporter;
   Scheduler scheduler;
   Network network{*this};
   Multicast multicast{*this};

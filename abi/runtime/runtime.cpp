@@ -42,7 +42,8 @@ std::atomic<Runtime*> Runtime::current_{nullptr};
 
 Runtime::Runtime(Machine& machine)
     : machine_(machine),
-      engine_(machine.fabric(), time_, print_error),
+      reporter_([](const sim::Report& report) { print_error(report.text); }),
+      engine_(machine.fabric(), time_, reporter_),
       usage_(machine.adapters().size()) {
   for (const sim::AdapterIdentity& identity : machine.adapters()) engine_.add_adapter(identity);
 }
@@ -89,7 +90,8 @@ void Runtime::stop_at_exit() {
     std::this_thread::sleep_for(20us);
   }
   runtime.settle();
-  runtime.engine_.reporter.summarise();
+  if (const std::string summary = runtime.reporter_.summary(); !summary.empty())
+    print_error(summary);
   runtime.machine_.fabric().leave();
 }
 

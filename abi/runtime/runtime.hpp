@@ -77,6 +77,7 @@ class Runtime {
   Machine& machine_;
   sim::HostTime time_;
   EngineLock lock_;
+  sim::Reporter reporter_;
   sim::Engine engine_;
   std::vector<Usage> usage_;
   std::vector<std::weak_ptr<EventQueue>> backlogged_;

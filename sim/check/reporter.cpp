@@ -6,44 +6,76 @@ namespace hcasim::sim {
 namespace {
 
 /// One mistake tends to hit every QP of a program.
-constexpr size_t kSubjectsPrintedPerRule = 4;
+constexpr uint32_t kPrintedPerRule = 4;
 
-std::string_view name_of(Severity severity) {
-  switch (severity) {
-    case Severity::Error: return "error";
-    case Severity::Warning: return "warning";
-    case Severity::NotModelled: return "limit";
-  }
-  return {};
+std::string word(const Subject& subject, const Violation& violation, const std::string& evidence) {
+  const RuleInfo& rule = info(violation.rule);
+  const std::string object =
+      subject.kind.empty() ? "" : text(" {} {:#x}", subject.kind, subject.number);
+  return text("{} [{}] {}{}: {}\n{}  fix: {}", name_of(rule.severity), rule.id, subject.adapter,
+              object, violation.detail, evidence, rule.fix);
 }
 
 }  // namespace
 
 void Reporter::report(const Subject& subject, const Violation& violation,
                       const std::function<std::string()>& evidence) {
+  const std::lock_guard lock(mutex_);
   Tally& tally = tallies_[static_cast<size_t>(violation.rule)];
+  if (tally.silent) return;
   ++tally.count;
-  if (tally.printed_for.size() >= kSubjectsPrintedPerRule ||
-      std::ranges::count(tally.printed_for, subject.number) > 0) {
+  const auto known = std::ranges::find_if(reports_, [&](const Report& report) {
+    return report.rule == violation.rule && report.object == subject.number;
+  });
+  if (known != reports_.end()) {
+    ++known->count;
     return;
   }
-  tally.printed_for.push_back(subject.number);
 
-  const RuleInfo& rule = info(violation.rule);
-  const std::string object =
-      subject.kind.empty() ? "" : text(" {} {:#x}", subject.kind, subject.number);
-  output_(text("{} [{}] {}{}: {}\n{}  fix: {}", name_of(rule.severity), rule.id, subject.adapter,
-               object, violation.detail, evidence ? evidence() : "", rule.fix));
+  const bool is_printed = output_ && tally.printed < kPrintedPerRule;
+  const bool is_kept = reports_.size() < kMaxReports;
+  if (!is_printed && !is_kept) return;
+  Report report{violation.rule, subject.number, subject.wqe_index, violation.detail};
+  if (output_) report.text = word(subject, violation, evidence ? evidence() : "");
+  if (is_printed) {
+    ++tally.printed;
+    output_(report);
+  }
+  if (is_kept) reports_.push_back(std::move(report));
 }
 
-void Reporter::summarise() const {
+void Reporter::silence(Rule rule, bool silent) {
+  const std::lock_guard lock(mutex_);
+  tallies_[static_cast<size_t>(rule)].silent = silent;
+}
+
+size_t Reporter::size() const {
+  const std::lock_guard lock(mutex_);
+  return reports_.size();
+}
+
+const Report* Reporter::at(size_t index, uint64_t* count) const {
+  const std::lock_guard lock(mutex_);
+  if (index >= reports_.size()) return nullptr;
+  if (count != nullptr) *count = reports_[index].count;
+  return &reports_[index];
+}
+
+void Reporter::clear() {
+  const std::lock_guard lock(mutex_);
+  reports_.clear();
+  for (Tally& tally : tallies_) tally = {.silent = tally.silent};
+}
+
+std::string Reporter::summary() const {
+  const std::lock_guard lock(mutex_);
+  std::string lines;
   for (const RuleInfo& rule : rules()) {
     const Tally& tally = tallies_[static_cast<size_t>(rule.rule)];
-    if (tally.count > tally.printed_for.size()) {
-      output_(
-          text("{} [{}] came up {} times in all", name_of(rule.severity), rule.id, tally.count));
-    }
+    if (tally.count <= tally.printed) continue;
+    lines += text("\n  {} [{}]: {} times", name_of(rule.severity), rule.id, tally.count);
   }
+  return lines.empty() ? lines : "repeats were counted, not printed" + lines;
 }
 
 }  // namespace hcasim::sim

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <deque>
 #include <functional>
+#include <mutex>
+#include <optional>
 #include <string>
-#include <vector>
 
 #include "sim/check/rules.hpp"
 
@@ -14,30 +16,54 @@ struct Subject {
   std::string_view adapter;
   std::string_view kind;  ///< Such as "QP"; empty for the adapter itself.
   uint32_t number = 0;
+  std::optional<uint16_t> wqe_index;
 };
 
-/// Words broken rules for people. Repeats are counted, not printed again.
+/// One rule, broken once or more on one object.
+struct Report {
+  Rule rule;
+  uint32_t object;
+  std::optional<uint16_t> wqe_index;
+  std::string detail;
+  /// All that people are told. Empty if the reporter has no output.
+  std::string text;
+  uint64_t count = 1;
+};
+
+/// Collects broken rules and words them for people. Repeats are counted, not printed again.
+/// Engines may share one.
 class Reporter {
  public:
-  using Output = std::function<void(std::string_view)>;
+  static constexpr size_t kMaxReports = 1024;
 
-  explicit Reporter(Output output) : output_(std::move(output)) {}
+  /// Gets each rule's first few reports.
+  using Output = std::function<void(const Report&)>;
 
-  /// `evidence` gives further lines, and is called only if the report is printed.
+  explicit Reporter(Output output = {}) : output_(std::move(output)) {}
+
+  /// `evidence` gives further lines, and is called only for a report's text.
   void report(const Subject& subject, const Violation& violation,
               const std::function<std::string()>& evidence = {});
-  /// Says how many reports were only counted.
-  void summarise() const;
+  void silence(Rule rule, bool silent);
 
-  uint64_t count(Rule rule) const { return tallies_[static_cast<size_t>(rule)].count; }
+  size_t size() const;
+  /// Null past the end. Valid until `clear`, though its count may still grow.
+  const Report* at(size_t index, uint64_t* count = nullptr) const;
+  void clear();
+
+  /// A line for each rule that was broken more often than it was printed.
+  std::string summary() const;
 
  private:
   struct Tally {
     uint64_t count = 0;
-    std::vector<uint32_t> printed_for;
+    uint32_t printed = 0;
+    bool silent = false;
   };
 
   Output output_;
+  mutable std::mutex mutex_;
+  std::deque<Report> reports_;
   std::array<Tally, static_cast<size_t>(Rule::Count)> tallies_;
 };
 

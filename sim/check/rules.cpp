@@ -100,6 +100,15 @@ static_assert(is_in_enum_order());
 
 }  // namespace
 
+const char* name_of(Severity severity) {
+  switch (severity) {
+    case Severity::Error: return "error";
+    case Severity::Warning: return "warning";
+    case Severity::NotModelled: return "limit";
+  }
+  return "";
+}
+
 std::span<const RuleInfo> rules() { return kRules; }
 
 }  // namespace hcasim::sim

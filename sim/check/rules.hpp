@@ -67,6 +67,8 @@ enum class Severity : uint8_t {
   NotModelled,
 };
 
+const char* name_of(Severity severity);
+
 struct RuleInfo {
   Rule rule;
   std::string_view id;

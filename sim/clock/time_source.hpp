@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
+
 #include "sim/base/time.hpp"
 
 namespace hcasim::sim {
@@ -23,6 +26,18 @@ class HostTime final : public TimeSource {
 
  private:
   Nanos epoch_ = read_host_clock(CLOCK_REALTIME) - read_host_clock();
+};
+
+/// Time that moves only when it is told to, from the same start in every run.
+class ManualTime final : public TimeSource {
+ public:
+  Nanos now() const override { return now_.load(std::memory_order_relaxed); }
+  /// The start of the year 2000.
+  Nanos epoch() const override { return std::chrono::seconds(946'684'800); }
+  void advance_to(Nanos time) { now_ = std::max(time, now()); }
+
+ private:
+  std::atomic<Nanos> now_{std::chrono::seconds(1)};
 };
 
 }  // namespace hcasim::sim

@@ -78,7 +78,9 @@ void Qp::complete(Cq& cq, Completion& completion) {
 }
 
 void Qp::report(const Violation& violation, const Task* task) const {
-  engine().reporter.report({adapter_.identity.name, "QP", number()}, violation, [task] {
+  Subject subject{adapter_.identity.name, "QP", number()};
+  if (task != nullptr) subject.wqe_index = task->index;
+  engine().reporter.report(subject, violation, [task] {
     return task != nullptr ? describe(task->request, task->index) : "";
   });
 }
