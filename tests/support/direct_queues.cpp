@@ -23,15 +23,24 @@ void scatter(std::span<const uint8_t> data, const SgeList& list) {
 
 }  // namespace
 
+void Ring::copy_in(uint32_t index, const Bytes& wqe, size_t skip) const {
+  for (size_t offset = skip; offset < wqe.size();) {
+    const size_t length = std::min(stride - offset % stride, wqe.size() - offset);
+    std::memcpy(at(index + offset / stride) + offset % stride, &wqe[offset], length);
+    offset += length;
+  }
+}
+
 void DirectQueues::write(const Bytes& wqe, const Request& request) {
   const size_t used = sends_.empty() ? 0 : next_index_ - sends_.front().index;
-  const size_t needed = (wqe.size() + send_ring_.stride - 1) / send_ring_.stride;
+  const uint32_t needed = send_ring_.slots_for(wqe.size());
   if (used + needed + headroom() > send_ring_.slots) {
     throw std::length_error("the send ring is full");
   }
   sends_.push_back({next_index_, request.id, request.list});
   last_wqe_ = wqe;
-  next_index_ += place(wqe);
+  place(wqe);
+  next_index_ += needed;
 }
 
 void DirectQueues::post_receive(const SgeList& into, uint64_t id) {

@@ -35,6 +35,9 @@ struct Ring {
   uint8_t* at(uint32_t index) const { return start + size_t{index & (slots - 1)} * stride; }
   bool on_odd_lap(uint32_t index) const { return (index & slots) != 0; }
   std::span<uint8_t> bytes() const { return {start, size_t{slots} * stride}; }
+  uint32_t slots_for(size_t length) const { return (length + stride - 1) / stride; }
+  /// Copies `wqe` to slot `index` and round the ring's end, but for its first `skip` bytes.
+  void copy_in(uint32_t index, const Bytes& wqe, size_t skip = 0) const;
 };
 
 struct CompletionRing : Ring {
@@ -69,7 +72,7 @@ class DirectQueues {
   /// Forgets what was posted, after the QP has been reset.
   void restart();
 
-  /// Counts slots of the send ring: 64-byte blocks on mlx5, whole WQEs on mlx4.
+  /// Counts slots of the send ring: 64-byte blocks on mlx5, the QP's stride on mlx4.
   uint32_t next_index() const { return next_index_; }
   const Ring& send_ring() const { return send_ring_; }
   const Ring& receive_ring() const { return receive_ring_; }
@@ -81,8 +84,8 @@ class DirectQueues {
  protected:
   explicit DirectQueues(const QueueObjects& objects) : objects_(objects) {}
 
-  /// Copies the WQE to `next_index()` and returns the number of slots that it takes.
-  virtual uint32_t place(const Bytes& wqe) = 0;
+  /// Copies the WQE to `next_index()`.
+  virtual void place(const Bytes& wqe) = 0;
   /// Slots of the send ring that have to stay free.
   virtual uint32_t headroom() const { return 0; }
   virtual bool is_valid(const CompletionRing& cq) const = 0;

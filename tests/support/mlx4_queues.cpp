@@ -122,19 +122,22 @@ class Mlx4Queues final : public DirectQueues {
 
  private:
   /// The ownership bit is set here, whatever the bytes say.
-  uint32_t place(const Bytes& wqe) override {
-    if (wqe.size() > send_ring_.stride) throw std::length_error("the WQE is larger than its slot");
-    uint8_t* const ahead = send_ring_.at(next_index() + headroom());
-    for (size_t offset = kBlockSize; offset < send_ring_.stride; offset += kBlockSize) {
-      publish(ahead + offset, 0xffff'ffff);
-    }
+  void place(const Bytes& wqe) override {
+    const uint32_t slots = send_ring_.slots_for(wqe.size());
+    for (uint32_t i = 0; i < slots; ++i) stamp(next_index() + headroom() + i);
     uint32_t first_word = 0;
     std::memcpy(&first_word, wqe.data(), sizeof first_word);
-    uint8_t* const slot = send_ring_.at(next_index());
-    std::copy(wqe.begin() + sizeof first_word, wqe.end(), slot + sizeof first_word);
-    publish(slot, (be32toh(first_word) & ~kOwnerBit) |
-                      (send_ring_.on_odd_lap(next_index()) ? kOwnerBit : 0));
-    return 1;
+    send_ring_.copy_in(next_index(), wqe, sizeof first_word);
+    publish(send_ring_.at(next_index()), (be32toh(first_word) & ~kOwnerBit) |
+                                             (send_ring_.on_odd_lap(next_index()) ? kOwnerBit : 0));
+  }
+
+  /// Makes a free slot look invalid, whatever an earlier lap left in it.
+  void stamp(uint32_t index) {
+    const uint32_t invalid = send_ring_.on_odd_lap(index) ? ~kOwnerBit : UINT32_MAX;
+    for (size_t offset = 0; offset < send_ring_.stride; offset += kBlockSize) {
+      publish(send_ring_.at(index) + offset, offset == 0 ? invalid : UINT32_MAX);
+    }
   }
 
   uint32_t headroom() const override { return kPrefetchBytes / send_ring_.stride + 1; }

@@ -112,14 +112,7 @@ class Mlx5Queues final : public DirectQueues {
   void* doorbell_register() const override { return qp_.bf.reg; }
 
  private:
-  uint32_t place(const Bytes& wqe) override {
-    uint32_t blocks = 0;
-    for (size_t offset = 0; offset < wqe.size(); offset += kBlockSize) {
-      std::memcpy(send_ring_.at(next_index() + blocks++), &wqe[offset],
-                  std::min(kBlockSize, wqe.size() - offset));
-    }
-    return blocks;
-  }
+  void place(const Bytes& wqe) override { send_ring_.copy_in(next_index(), wqe); }
 
   bool is_valid(const CompletionRing& cq) const override {
     const uint8_t last = std::atomic_ref(cq.at(cq.consumed)[cq.stride - 1]).load();

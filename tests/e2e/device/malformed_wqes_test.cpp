@@ -92,18 +92,10 @@ TEST_P(MalformedMlx5Wqes, ARecordFarAheadOfTheRingFailsOnlyItsQp) {
   EXPECT_TRUE(stays_quiet(responder_));
 }
 
-class MalformedMlx4Wqes : public SpoiltQueues {};
-HCASIM_TEST_ON(MalformedMlx4Wqes, {kConnectX3, Path::ByHand});
-
-TEST_P(MalformedMlx4Wqes, ASizeLargerThanTheSlot) {
-  const uint32_t too_large = queues_.send_ring().stride / kSegmentSize + 1;
-  expect_refused(good_write(), [&](Bytes& wqe) { wqe[kWqeSizeByte] = too_large; });
-}
-
 class RandomBytes : public SpoiltQueues {
  protected:
   static constexpr uint32_t kSeeds = 400;
-  static constexpr uint32_t kMessage = 300;
+  static constexpr size_t kMessage = 300;
 
   /// Runs `trial` for each seed on a freshly connected pair. Keys are too sparse to be hit by
   /// chance, so a region that no WQE was built from must stay as it is.
@@ -146,12 +138,10 @@ class RandomBytes : public SpoiltQueues {
     return requests[random_() % requests.size()];
   }
 
-  /// Makes an mlx5 WQE take as many blocks as it claims, so that the next is found.
+  /// Makes a WQE take as many slots as it claims, so that the next is found.
   void fit_to_claimed_size(Bytes& wqe) {
-    if (!is_mlx5()) return;
     const size_t built = wqe.size();
-    wqe[kWqeSizeByte] &= 0x3f;
-    wqe.resize(std::max<size_t>(wqe[kWqeSizeByte], 1) * kSegmentSize);
+    wqe.resize(std::max(wqe[kWqeSizeByte] & 0x3f, 1) * kSegmentSize);
     if (wqe.size() > built) randomise(std::span(wqe).subspan(built));
   }
 

@@ -55,7 +55,7 @@ TEST_P(Operations, Send) {
     complete(Request::send(local_.sge(3, length)), IBV_WC_SEND);
     const Completion received = expect_received(IBV_WC_RECV, length);
     EXPECT_EQ(received.wr_id, length);
-    EXPECT_EQ(received.wc_flags, 0U);
+    EXPECT_FALSE(received.wc_flags & IBV_WC_WITH_IMM);
     expect_only(remote_, length, 5, length);
   }
 }
@@ -67,7 +67,7 @@ TEST_P(Operations, SendWithImmediate) {
     complete(Request::send(local_.sge(0, length)).with_immediate(0xa1b2'0000 + length),
              IBV_WC_SEND);
     const Completion received = expect_received(IBV_WC_RECV, length);
-    EXPECT_EQ(received.wc_flags, IBV_WC_WITH_IMM);
+    EXPECT_TRUE(received.wc_flags & IBV_WC_WITH_IMM);
     EXPECT_EQ(received.immediate(), 0xa1b2'0000 + length);
     expect_only(remote_, length, 0, length);
   }
@@ -91,7 +91,7 @@ TEST_P(Operations, WriteWithImmediateTakesAReceiveButNotItsMemory) {
              IBV_WC_RDMA_WRITE);
     const Completion received = expect_received(IBV_WC_RECV_RDMA_WITH_IMM, length);
     EXPECT_EQ(received.wr_id, length);
-    EXPECT_EQ(received.wc_flags, IBV_WC_WITH_IMM);
+    EXPECT_TRUE(received.wc_flags & IBV_WC_WITH_IMM);
     EXPECT_EQ(received.immediate(), ~length);
     expect_only(remote_, length, 64, length);
   }

@@ -130,6 +130,27 @@ TEST_P(Cqes, CountTheReceives) {
   }
 }
 
+class Mlx4Rings : public DeviceTest {};
+HCASIM_TEST_ON(Mlx4Rings, {kConnectX3, Path::ByHand});
+
+// libmlx4 never builds such WQEs, but DPDK does.
+TEST_P(Mlx4Rings, AWqeMayTakeSeveralSlotsAndStraddleTheEnd) {
+  Pair pair(device(), options({.max_sge = 1, .max_inline = 0}));
+  auto& [requester, responder] = pair;
+  const Ring& ring = requester.direct().send_ring();
+  ASSERT_EQ(ring.stride, 64U);
+  constexpr uint32_t kLength = 140;  // A WQE of three slots, which starts in each slot in turn.
+  const Request write = Request::write(requester.buffer.sge(0, kLength), responder.buffer.remote());
+  for (uint32_t round = 0; round < ring.slots; ++round) {
+    requester.buffer.fill(round, 0, kLength);
+    const Completion completion = requester.run(write.inlined());
+    ASSERT_TRUE(succeeded(completion));
+    ASSERT_EQ(completion.wqe_counter, 3 * round);
+    ASSERT_TRUE(responder.buffer.holds(round, 0, kLength));
+  }
+  EXPECT_TRUE(stays_quiet(requester));
+}
+
 class Mlx5Rings : public PairTest {
  protected:
   /// Runs NOPs until `blocks` are left before the end of the send ring.
