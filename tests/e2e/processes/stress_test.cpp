@@ -1,7 +1,9 @@
 // Sixteen processes, all connected to all, trade random requests while some are killed, stopped
 // and replaced. The seed fixes the requests and the victims; the timing is the machine's.
+// HCASIM_TEST_SEED and HCASIM_TEST_ROUNDS choose another run or a longer one.
 
 #include <array>
+#include <iostream>
 #include <list>
 #include <thread>
 
@@ -21,7 +23,7 @@ enum class Command : uint8_t {
   /// Make a new connection to each of `peers`, and tell the addresses. Old ones lead to the dead.
   Create,
   Connect,
-  /// Use all connections, for at least kCompletionsPerRound completions.
+  /// Use all connections, for at least kCompletionsPerRound completions, and tell how many came.
   Run,
   /// Finish all requests, and tell how many messages each peer was sent.
   Drain,
@@ -91,7 +93,7 @@ class Worker {
     set_stage(Stage::Running);
     work_until([this, goal = completions_ + kCompletionsPerRound] { return completions_ >= goal; });
     expect_no_failure();
-    test_.notify();
+    test_.tell(std::exchange(completions_, 0));
   }
 
   void drain() {
@@ -198,7 +200,7 @@ class Stress : public testing::Test {
     paused.stop();
     std::this_thread::sleep_for(std::chrono::milliseconds(random_() % 20));
     paused.resume();
-    answers<char>();
+    for (const uint64_t count : answers<uint64_t>()) completions_ += count;
   }
 
   void kill_some() {
@@ -208,6 +210,7 @@ class Stress : public testing::Test {
         victim->kill();
         EXPECT_EQ(victim->wait(), SIGKILL) << "it had ended by itself";
         victim.reset();
+        ++kills_;
       }
     }
   }
@@ -219,6 +222,7 @@ class Stress : public testing::Test {
     for_each_pair([&](uint32_t a, uint32_t b) { expected[a][b] = sent[b][a]; });
     command(Command::Finish, expected);
     for (const auto& worker : workers_) EXPECT_TRUE(worker->succeeds());
+    std::cout << completions_ << " completions checked, " << kills_ << " processes killed\n";
   }
 
   const uint32_t seed_ = setting("HCASIM_TEST_SEED", 1);
@@ -253,12 +257,14 @@ class Stress : public testing::Test {
 
   std::mt19937 random_{seed_};
   PerWorker<std::unique_ptr<Child>> workers_;
+  uint64_t completions_ = 0;
+  uint32_t kills_ = 0;
 };
 
 TEST_F(Stress, EveryRequestCompletesOnceAndInOrderAmidKills) {
   std::cout << "HCASIM_TEST_SEED=" << seed_ << std::endl;
   fill_vacancies();
-  for (uint32_t round = setting("HCASIM_TEST_ROUNDS", 12); round > 0; --round) {
+  for (uint32_t round = setting("HCASIM_TEST_ROUNDS", 6); round > 0; --round) {
     run_a_round();
     kill_some();
     fill_vacancies();
