@@ -30,6 +30,19 @@ class CallersScope {
   void* library_ = nullptr;
 };
 
+/// Each release adds members at the front of verbs_context, so our header's idea of it is right
+/// only when the two ends coincide. `sz`, which lies at a fixed distance from the end and holds the
+/// whole size, shows where that is. Before it, a new context holds only zeros and one pointer.
+verbs_context* align_with_our_header(std::byte* start, size_t room) {
+  constexpr size_t kFromSizeToEnd = sizeof(verbs_context) - offsetof(verbs_context, sz);
+  for (size_t size = kFromSizeToEnd; size <= room; size += alignof(verbs_context)) {
+    if (*reinterpret_cast<size_t*>(start + size - kFromSizeToEnd) == size) {
+      return reinterpret_cast<verbs_context*>(start + size) - 1;
+    }
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 HCASIM_HOOK void* _verbs_init_and_alloc_context(ibv_device* device, int descriptor, size_t size,
@@ -46,11 +59,11 @@ HCASIM_HOOK void* _verbs_init_and_alloc_context(ibv_device* device, int descript
   const auto context = std::dynamic_pointer_cast<abi::Context>(abi::find_descriptor(descriptor));
   if (allocation != nullptr && context) {
     const bool is_mlx5 = context->profile().family == sim::Family::Mlx5;
-    context->set_provider(
-        {.context = reinterpret_cast<verbs_context*>(static_cast<std::byte*>(allocation) +
-                                                     reinterpret_cast<uintptr_t>(offset)),
-         .set_context_attr =
-             scope.find(is_mlx5 ? "mlx5dv_set_context_attr" : "mlx4dv_set_context_attr")});
+    const auto start = reinterpret_cast<uintptr_t>(offset);
+    context->set_provider({.context = align_with_our_header(
+                               static_cast<std::byte*>(allocation) + start, size - start),
+                           .set_context_attr = scope.find(is_mlx5 ? "mlx5dv_set_context_attr"
+                                                                  : "mlx4dv_set_context_attr")});
   }
   return allocation;
 }
