@@ -116,6 +116,11 @@ class Mlx5Vendor final : public Vendor {
     if (request.uidx & ~kUserIndexMask) return Error{EINVAL};
 
     sim::QpConfig& config = plan.config;
+    // The hardware keeps the timestamp format in the QP, so its two CQs have to agree.
+    if (config.send_cq != nullptr && config.receive_cq != nullptr &&
+        config.send_cq->config().timestamps != config.receive_cq->config().timestamps) {
+      return Error{EOPNOTSUPP};
+    }
     config.user_index = request.uidx;
     HCASIM_CHECK(place_rings(request, core, config));
     if (request.flags & MLX5_QP_FLAG_SCATTER_CQE) {
