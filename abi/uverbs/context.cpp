@@ -49,9 +49,9 @@ Result<Descriptor> Context::open_async_events() {
   if (!async_events_) {
     HCASIM_TRY(queue, EventQueue::create(runtime_, sizeof(ib_uverbs_async_event_desc)));
     async_events_ = std::move(queue);
+    // This is the last thing that libibverbs asks for when it opens a device.
+    provider_.adopt(profile().family);
   }
-  // This is the last thing that libibverbs asks for when it opens a device.
-  std::exchange(provider_, {}).adopt(runtime_, profile().family);
   return async_events_->open_for_program();
 }
 

@@ -34,6 +34,7 @@ class Context final : public OpenFile {
   Status open(const Call& call);
   bool is_open() const { return vendor_ != nullptr; }
   Vendor& vendor() const { return *vendor_; }
+  const Provider& provider() const { return provider_; }
   void set_provider(const Provider& provider) { provider_ = provider; }
 
   /// The descriptor is for the program. The first queue gets the events of all objects.

@@ -1,5 +1,9 @@
 #include "abi/uverbs/provider.hpp"
 
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
 #include <infiniband/mlx4dv.h>
 #include <infiniband/mlx5dv.h>
 
@@ -10,6 +14,12 @@ namespace hcasim::abi {
 namespace {
 
 using Visit = Runtime::Visit;
+
+/// Of an ibv_context. Null in a forked child.
+std::shared_ptr<Context> our_side_of(void* context) {
+  return std::dynamic_pointer_cast<Context>(
+      find_descriptor(static_cast<ibv_context*>(context)->cmd_fd));
+}
 
 bool assist(Visit visit) {
   Runtime* const runtime = Runtime::current();
@@ -51,32 +61,49 @@ bool assist(Visit visit) {
 
 [[gnu::noinline]] int query_rt_values(int (*real)(ibv_context*, ibv_values_ex*),
                                       ibv_context* context, ibv_values_ex* values) {
-  if (const auto ours = std::dynamic_pointer_cast<Context>(find_descriptor(context->cmd_fd))) {
-    ours->vendor().clock().refresh_counter();
-  }
+  if (const auto ours = our_side_of(context)) ours->vendor().clock().refresh_counter();
   return real(context, values);
 }
 
-template <class Allocators, class Attribute>
-void set_allocators(const Provider& provider, Attribute attribute, Runtime& runtime) {
-  Allocators allocators{
-      // A forked child still frees what it inherited, which is its parent's to give back.
-      .alloc = [](size_t size, void* owner) -> void* {
-        return owner == Runtime::current() ? Runtime::current()->allocate_ring(size) : nullptr;
-      },
-      .free =
-          [](void* memory, void* owner) {
-            if (owner == Runtime::current()) Runtime::current()->free_ring(memory);
-          },
-      .data = &runtime};
-  using Setter = int(ibv_context*, Attribute, void*);
-  reinterpret_cast<Setter*>(provider.set_context_attr)(&provider.context->context, attribute,
-                                                       &allocators);
+/// libmlx5 ignores these variables once it has an allocator, so ours has to stand aside for them.
+bool program_chooses_ring_memory(sim::Family family) {
+  constexpr std::array kVariables{"MLX_CQ_ALLOC_TYPE", "MLX_QP_ALLOC_TYPE", "MLX_SRQ_ALLOC_TYPE",
+                                  "MLX_RWQ_ALLOC_TYPE"};
+  return family == sim::Family::Mlx5 &&
+         std::any_of(kVariables.begin(), kVariables.end(),
+                     [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+void free_ring(void* memory, void* context) {
+  // A forked child still frees what it inherited, which is its parent's to give back.
+  if (const auto ours = our_side_of(context)) ours->runtime().free_ring(memory);
+}
+
+void set_allocator(const Provider& provider, sim::Family family, void* (*allocate)(size_t, void*)) {
+  ibv_context* const context = &provider.context->context;
+  const auto set = [&](auto attribute, auto allocators) {
+    using Setter = int(ibv_context*, decltype(attribute), void*);
+    reinterpret_cast<Setter*>(provider.set_context_attr)(context, attribute, &allocators);
+  };
+  if (family == sim::Family::Mlx5) {
+    set(MLX5DV_CTX_ATTR_BUF_ALLOCATORS, mlx5dv_ctx_allocators{allocate, free_ring, context});
+  } else {
+    set(MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, mlx4dv_ctx_allocators{allocate, free_ring, context});
+  }
+}
+
+void* allocate_ring(size_t size, void* context) {
+  const auto ours = our_side_of(context);
+  if (!ours) return nullptr;
+  // A choice made since the device was opened holds from the next ring on.
+  const sim::Family family = ours->profile().family;
+  if (program_chooses_ring_memory(family)) set_allocator(ours->provider(), family, nullptr);
+  return ours->runtime().allocate_ring(size);
 }
 
 }  // namespace
 
-void Provider::adopt(Runtime& runtime, sim::Family family) const {
+void Provider::adopt(sim::Family family) const {
   if (context == nullptr) return;
   Wrapped<poll_cq>::wrap(context->context.ops.poll_cq);
   Wrapped<post_send>::wrap(context->context.ops.post_send);
@@ -84,11 +111,8 @@ void Provider::adopt(Runtime& runtime, sim::Family family) const {
   Wrapped<create_cq_ex>::wrap(context->create_cq_ex);
   Wrapped<query_rt_values>::wrap(context->query_rt_values);
 
-  if (set_context_attr == nullptr) return;
-  if (family == sim::Family::Mlx5) {
-    set_allocators<mlx5dv_ctx_allocators>(*this, MLX5DV_CTX_ATTR_BUF_ALLOCATORS, runtime);
-  } else {
-    set_allocators<mlx4dv_ctx_allocators>(*this, MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, runtime);
+  if (set_context_attr != nullptr && !program_chooses_ring_memory(family)) {
+    set_allocator(*this, family, allocate_ring);
   }
 }
 

@@ -6,8 +6,6 @@
 
 namespace hcasim::abi {
 
-class Runtime;
-
 /// The user-space side of a context. Everything works without it, but with it rings lie in shared
 /// memory, clock reads are fresh, and a thread that calls verbs helps to run the engine.
 struct Provider {
@@ -16,7 +14,7 @@ struct Provider {
   void* set_context_attr = nullptr;
 
   /// Call once libibverbs has filled the context's function table.
-  void adopt(Runtime& runtime, sim::Family family) const;
+  void adopt(sim::Family family) const;
 };
 
 }  // namespace hcasim::abi
