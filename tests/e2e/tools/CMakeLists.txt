@@ -7,11 +7,12 @@ target_compile_definitions(tools_test PRIVATE
   MLX5_EXAMPLE="$<TARGET_FILE:mlx5_write>" MLX4_EXAMPLE="$<TARGET_FILE:mlx4_write>")
 add_dependencies(tools_test mlx5_write mlx4_write)
 
+# Not labelled `verbs`: pyverbs uses libibverbs' private interface, so it loads no other release.
 function(add_pyverbs_suite profile passes)
   add_test(NAME pyverbs.${profile}
     COMMAND hcasim_cli run --private --device ${profile} --
             ${CMAKE_CURRENT_SOURCE_DIR}/pyverbs/run_suite.py ${profile} --at-least ${passes})
-  set_tests_properties(pyverbs.${profile} PROPERTIES LABELS verbs SKIP_RETURN_CODE 77 TIMEOUT 900)
+  set_tests_properties(pyverbs.${profile} PROPERTIES LABELS python SKIP_RETURN_CODE 77 TIMEOUT 900)
 endfunction()
 
 add_pyverbs_suite(connectx6 105)

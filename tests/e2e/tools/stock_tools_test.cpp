@@ -190,13 +190,15 @@ TEST_P(PerftestAllSizes, ReportsEachSizeFrom2BytesTo8MiB) {
   expect_rows(sizes, 10);
 }
 
+// perftest spends 0.2 s calibrating its clock for each row, and twice for a latency in
+// microseconds. -C asks for cycles.
 INSTANTIATE_TEST_SUITE_P(Tools, PerftestAllSizes,
                          each({{"send_bw", {"ib_send_bw", "-a"}},
-                               {"send_lat", {"ib_send_lat", "-a"}},
+                               {"send_lat", {"ib_send_lat", "-a", "-C"}},
                                {"write_bw", {"ib_write_bw", "-a"}},
-                               {"write_lat", {"ib_write_lat", "-a"}},
+                               {"write_lat", {"ib_write_lat", "-a", "-C"}},
                                {"read_bw", {"ib_read_bw", "-a"}},
-                               {"read_lat", {"ib_read_lat", "-a"}}},
+                               {"read_lat", {"ib_read_lat", "-a", "-C"}}},
                               {kConnectX6, kConnectX3}),
                          kNameOfCase);
 
