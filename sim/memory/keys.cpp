@@ -110,7 +110,9 @@ Verdict KeyTable::bind(KeyUser user, const WindowBinding& binding) {
   if (objection(user, region, false) != nullptr) {
     return refuse("that is no region of the QP's protection domain");
   }
-  if (!(region->access & IBV_ACCESS_MW_BIND)) return refuse("the region lacks IBV_ACCESS_MW_BIND");
+  if (binding.needs_bind_right && !(region->access & IBV_ACCESS_MW_BIND)) {
+    return refuse("the region lacks IBV_ACCESS_MW_BIND");
+  }
   if ((binding.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
       !(region->access & IBV_ACCESS_LOCAL_WRITE)) {
     return refuse("the region lacks IBV_ACCESS_LOCAL_WRITE");

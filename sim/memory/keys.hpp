@@ -57,6 +57,8 @@ struct WindowBinding {
   uint32_t window = 0;
   uint8_t new_tag = 0;
   bool type2 = false;
+  /// Only mlx4 keys have a bit for IBV_ACCESS_MW_BIND.
+  bool needs_bind_right = false;
   uint32_t region_key = 0;
   uint32_t access = 0;
   uint64_t address = 0;

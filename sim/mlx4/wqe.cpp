@@ -54,6 +54,7 @@ Verdict decode_bind(ByteReader& reader, WorkRequest& request) {
   binding.window = bind.new_rkey.get();
   binding.new_tag = bind.new_rkey.get();
   binding.type2 = bind.mode.get() & MLX4_WQE_BIND_TYPE_2;
+  binding.needs_bind_right = true;
   binding.region_key = bind.lkey.get();
   binding.address = bind.address.get();
   binding.iova = bind.mode.get() & MLX4_WQE_BIND_ZERO_BASED ? 0 : binding.address;
