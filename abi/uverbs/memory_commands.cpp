@@ -140,7 +140,14 @@ Status rereg_mr(const Call& call) {
     pd = new_pd;
   }
   HCASIM_CHECK(check_no_windows(context, key));
-  HCASIM_CHECK(pin_region(request.start, request.length, request.hca_va, request.access_flags));
+  Status pinned = pin_region(request.start, request.length, request.hca_va, request.access_flags);
+  if (!pinned) {
+    // mlx4_ib keeps the pages that it has, and refuses write rights to those pinned read-only.
+    const bool keeps_pages = context.profile().family == sim::Family::Mlx4 &&
+                             !(request.flags & IBV_REREG_MR_CHANGE_TRANSLATION);
+    if (keeps_pages) return Error{EPERM};
+    return pinned;
+  }
   HCASIM_CHECK(call.respond(ib_uverbs_rereg_mr_resp{.lkey = key.key(), .rkey = key.key()}));
 
   mr->pd = pd;
