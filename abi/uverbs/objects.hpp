@@ -11,6 +11,9 @@
 
 namespace hcasim::abi {
 
+/// mlx4_ib sets this bit in the number of an XRC target, and CQEs repeat it.
+inline constexpr uint32_t kMlx4XrcTargetBit = 1U << 23;
+
 struct PdObject : Object {
   Quota quota;
   sim::ProtectionDomain domain;

@@ -57,6 +57,9 @@ Status publish_qp(const Call& call, const std::shared_ptr<QpObject>& object) {
   ib_uverbs_ex_create_qp_resp response{};
   response.base.qp_handle = call.context().objects().next_handle();
   response.base.qpn = object->body->qp->number();
+  if (sizes.qp_type == IBV_QPT_XRC_RECV && call.context().profile().family == sim::Family::Mlx4) {
+    response.base.qpn |= kMlx4XrcTargetBit;
+  }
   response.base.max_send_wr = sizes.max_send_wr;
   response.base.max_recv_wr = sizes.max_recv_wr;
   response.base.max_send_sge = sizes.max_send_sge;
@@ -149,11 +152,12 @@ Status open_qp(const Call& call) {
   const auto xrcd = context.objects().get<XrcdObject>(request.pd_handle);
   if (!xrcd || request.qp_type != IBV_QPT_XRC_RECV) return Error{EINVAL};
 
-  const sim::MemberId owner = engine.fabric.owner_of(request.qpn);
+  const uint32_t number = request.qpn & ~kMlx4XrcTargetBit;
+  const sim::MemberId owner = engine.fabric.owner_of(number);
   if (owner != sim::MemberId::None && owner != engine.fabric.self()) {
     return context.not_modelled("opening an XRC target QP that another process created");
   }
-  const sim::Qp* const qp = engine.qps.find(request.qpn);
+  const sim::Qp* const qp = engine.qps.find(number);
   if (qp == nullptr || qp->config().xrc_domain != (*xrcd)->name) return Error{EINVAL};
   auto object =
       std::make_shared<QpObject>(static_cast<QpBody*>(qp->config().events)->shared_from_this(),

@@ -122,7 +122,11 @@ void apply(sim::Qp& qp, const ib_uverbs_modify_qp& request, uint32_t mask) {
   if (mask & IBV_QP_PKEY_INDEX) attributes.pkey_index = request.pkey_index;
   if (mask & IBV_QP_QKEY) attributes.qkey = request.qkey;
   if (mask & IBV_QP_AV) attributes.path = vector_of(request.dest);
-  if (mask & IBV_QP_DEST_QPN) attributes.remote_qp = request.dest_qp_num & 0xffffff;
+  if (mask & IBV_QP_DEST_QPN) {
+    attributes.remote_qp_as_given = request.dest_qp_num & 0xffffff;
+    attributes.remote_qp = attributes.remote_qp_as_given;
+    if (qp.service() == sim::Service::Xrc) attributes.remote_qp &= ~kMlx4XrcTargetBit;
+  }
   if (mask & IBV_QP_PATH_MTU) attributes.mtu_log2 = request.path_mtu + kMtuLog2Bias;
   if (mask & IBV_QP_TIMEOUT) attributes.timeout = request.timeout & 31;
   if (mask & IBV_QP_RETRY_CNT) attributes.retry_count = request.retry_cnt & 7;
@@ -197,7 +201,7 @@ Status query_qp(const Call& call) {
       .qkey = attributes.qkey,
       .rq_psn = qp.responder().expected_psn().value(),
       .sq_psn = qp.requester().next_psn().value(),
-      .dest_qp_num = attributes.remote_qp,
+      .dest_qp_num = attributes.remote_qp_as_given,
       .qp_access_flags = attributes.access & ~lost_rights,
       .pkey_index = attributes.pkey_index,
       .qp_state = state,

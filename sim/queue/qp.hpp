@@ -50,6 +50,8 @@ struct QpAttributes {
 
   AddressVector path;
   uint32_t remote_qp = 0;
+  /// For queries: with the bit that marks an mlx4 XRC target, which takes no part in routing.
+  uint32_t remote_qp_as_given = 0;
   uint8_t mtu_log2 = 12;
 
   uint8_t timeout = 0;
