@@ -101,13 +101,17 @@ TEST_P(RemappedRegions, IovaStandsForTheAddressOnBothSides) {
   }
 }
 
-TEST(Mlx4Regions, PinnedForReadingCannotBeMadeWritable) {
+// The driver pins writable pages for writing whatever the region's rights.
+TEST(Mlx4Regions, CanBeMadeWritableUnlessTheirPagesWereReadOnly) {
   const Context context(kConnectX3);
-  const Buffer buffer(context.pd(), 4096, IBV_ACCESS_REMOTE_READ);
-  EXPECT_EQ(ibv_rereg_mr(buffer.mr(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
-                         IBV_ACCESS_LOCAL_WRITE),
-            IBV_REREG_MR_ERR_CMD);
-  EXPECT_EQ(errno, EPERM);
+  const auto make_writable = [&](const void* start) {
+    const Owned<ibv_mr> mr = own(ibv_reg_mr(context.pd(), const_cast<void*>(start), 1, 0));
+    const int result = ibv_rereg_mr(mr.get(), IBV_REREG_MR_CHANGE_ACCESS, nullptr, nullptr, 0,
+                                    IBV_ACCESS_LOCAL_WRITE);
+    return result == 0 ? 0 : errno;
+  };
+  EXPECT_EQ(make_writable(Bytes(1).data()), 0);
+  EXPECT_EQ(make_writable("a literal"), EPERM);
 }
 
 TEST(Mlx4Regions, HaveNoNullRegionOrParentDomain) {

@@ -152,8 +152,11 @@ TEST_P(Ud, ReplyFindsItsWayFromTheCompletion) {
   }
 }
 
-TEST_P(Ud, WrongQkeyIsDropped) {
+TEST_P(Ud, WrongQkeyIsDroppedAndCounted) {
+  const auto violations = [this] { return receiver_.context().port_attributes().qkey_viol_cntr; };
+  const uint32_t before = violations();
   expect_lost(datagram().to(path_.get(), receiver_.qp()->qp_num, kQkey + 1));
+  EXPECT_EQ(violations(), before + 1);
 }
 
 TEST_P(Ud, WrongQpNumberIsDropped) {

@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <memory>
+#include <tuple>
 
 #include "tests/e2e/transport/helpers.hpp"
 
@@ -25,6 +26,28 @@ ibv_qp* open_target(ibv_xrcd* domain, uint32_t qpn) {
       .qp_type = IBV_QPT_XRC_RECV};
   return ibv_open_qp(domain->context, &attributes);
 }
+
+/// A second handle of a target, in a context of its own.
+class OpenedTarget {
+ public:
+  OpenedTarget(std::string_view device, int descriptor, uint32_t qpn)
+      : context(device),
+        domain_(own(open_domain(context, descriptor, 0), "ibv_open_xrcd")),
+        qp_(own(open_target(domain_.get(), qpn), "ibv_open_qp")) {}
+  /// libmlx5 crashes in ibv_destroy_qp on such a handle, freeing a doorbell record that it never
+  /// had. Closing the context gives the handle up too.
+  ~OpenedTarget() {
+    if (context.family() == Family::Mlx5) std::ignore = qp_.release();
+  }
+
+  ibv_qp* qp() const { return qp_.get(); }
+
+  const Context context;
+
+ private:
+  Owned<ibv_xrcd> domain_;
+  Owned<ibv_qp> qp_;
+};
 
 /// An open file that has no name.
 class UnnamedFile {
@@ -171,16 +194,12 @@ TEST_P(Xrc, ContextsThatOpenTheSameFileShareTheDomain) {
   EXPECT_TRUE(delivers_to(first_));
 }
 
-TEST_P(Xrc, TargetLivesUntilItsLastHandleIsDestroyed) {
-  const Context other(device());
-  const Owned<ibv_xrcd> same = own(open_domain(other, file_.descriptor(), 0));
-  Owned<ibv_qp> handle = own(open_target(same.get(), target_->qp()->qp_num), "ibv_open_qp");
-  EXPECT_EQ(handle->qp_num, target_->qp()->qp_num);
-
-  target_.reset();
-  EXPECT_TRUE(delivers_to(first_));
-
-  ASSERT_EQ(ibv_destroy_qp(handle.release()), 0);
+TEST_P(Xrc, TargetLivesUntilItsLastHandleIsGone) {
+  {
+    const OpenedTarget opened(device(), file_.descriptor(), target_->qp()->qp_num);
+    target_.reset();
+    EXPECT_TRUE(delivers_to(first_));
+  }
   first_.post_receive();
   EXPECT_TRUE(has_status(initiator_.run(send_to(first_)), IBV_WC_RETRY_EXC_ERR));
 }
@@ -189,13 +208,10 @@ class XrcDomains : public Xrc {};
 HCASIM_TEST_THROUGH_VERBS(XrcDomains);
 
 TEST_P(XrcDomains, EveryHandleOfATargetGetsItsEvents) {
-  const Context other(device());
-  const Owned<ibv_xrcd> same = own(open_domain(other, file_.descriptor(), 0));
-  const Owned<ibv_qp> handle = own(open_target(same.get(), target_->qp()->qp_num));
-
+  const OpenedTarget opened(device(), file_.descriptor(), target_->qp()->qp_num);
   ASSERT_TRUE(delivers_to(first_));
   EXPECT_EQ(pending_events(*context_), (Events{{IBV_EVENT_COMM_EST, target_->qp()}}));
-  EXPECT_EQ(pending_events(other), (Events{{IBV_EVENT_COMM_EST, handle.get()}}));
+  EXPECT_EQ(pending_events(opened.context), (Events{{IBV_EVENT_COMM_EST, opened.qp()}}));
 }
 
 TEST_P(XrcDomains, OnlyATargetOfTheSameDomainCanBeOpened) {
