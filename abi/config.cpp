@@ -16,25 +16,6 @@ namespace {
 
 constexpr std::string_view kDefaultProfile = "connectx6";
 
-/// Makes "ConnectX-6" and "connectx6" the same word, in any locale.
-std::string folded(std::string_view value) {
-  std::string word;
-  for (const char letter : value) {
-    if (letter == ' ' || letter == '\t' || letter == '-' || letter == '_') continue;
-    word += letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  }
-  return word;
-}
-
-/// The place of `value` among `valid`.
-Result<size_t> choose(std::string_view what, std::string_view value,
-                      const std::vector<std::string>& valid) {
-  const auto found = std::find(valid.begin(), valid.end(), folded(value));
-  if (found != valid.end()) return static_cast<size_t>(found - valid.begin());
-  return Error{EINVAL, text("unknown {} {}; the valid ones are {}", what, in_quotes(value),
-                            join(valid, ", "))};
-}
-
 Status check_link_layer(std::string_view link) {
   const std::string word = folded(link);
   if (word == "ib" || word == "infiniband") return {};

@@ -43,4 +43,21 @@ std::string in_quotes(std::string_view value) {
   return text("'{}{}'", shown, value.size() > kLongest ? "..." : "");
 }
 
+std::string folded(std::string_view value) {
+  std::string word;
+  for (const char letter : value) {
+    if (letter == ' ' || letter == '\t' || letter == '-' || letter == '_') continue;
+    word += letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+  }
+  return word;
+}
+
+Result<size_t> choose(std::string_view what, std::string_view value,
+                      const std::vector<std::string>& valid) {
+  const auto found = std::find(valid.begin(), valid.end(), folded(value));
+  if (found != valid.end()) return static_cast<size_t>(found - valid.begin());
+  return Error{EINVAL, text("unknown {} {}; the valid ones are {}", what, in_quotes(value),
+                            join(valid, ", "))};
+}
+
 }  // namespace hcasim::abi

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "sim/base/result.hpp"
+
 namespace hcasim::abi {
 
 std::string_view trimmed(std::string_view value);
@@ -15,5 +17,12 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 
 /// In quotes, on one line and of bounded length, for a message.
 std::string in_quotes(std::string_view value);
+
+/// Makes "ConnectX-6" and "connectx6" the same word, in any locale.
+std::string folded(std::string_view value);
+
+/// The place of `value` among `valid`, once it is folded.
+Result<size_t> choose(std::string_view what, std::string_view value,
+                      const std::vector<std::string>& valid);
 
 }  // namespace hcasim::abi

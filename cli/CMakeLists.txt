@@ -1,7 +1,11 @@
 find_package(CLI11 2.1 REQUIRED)
 
+add_subdirectory(decode)
+
 add_executable(hcasim_cli child.cpp main.cpp preload.cpp program.cpp run.cpp)
 target_link_libraries(hcasim_cli PRIVATE hcasim_config CLI11::CLI11)
+target_sources(hcasim_cli PRIVATE decode_command.cpp)
+target_link_libraries(hcasim_cli PRIVATE hcasim_decode)
 add_dependencies(hcasim_cli hcasim)
 set_target_properties(hcasim_cli PROPERTIES
   OUTPUT_NAME hcasim

@@ -7,6 +7,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "abi/user_text.hpp"
+#include "cli/decode_command.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/run.hpp"
 
@@ -34,7 +35,10 @@ std::string subcommand_names(const CLI::App& app) {
 /// Steps over the options of `app` from `index` on, and returns the place of the next other word.
 /// CLI11 would take a mistyped option for the command, or the command's options for ours.
 Result<size_t> skip_options(const CLI::App& app, const Words& words, size_t index) {
-  while (index < words.size() && words[index].starts_with('-') && words[index] != "--") {
+  const auto is_option = [](const std::string& word) {
+    return word.starts_with('-') && word != "-" && word != "--";
+  };
+  while (index < words.size() && is_option(words[index])) {
     const std::string& word = words[index++];
     const size_t equals = word.find('=');
     const std::string name = word.substr(0, equals);
@@ -54,7 +58,7 @@ Result<size_t> skip_options(const CLI::App& app, const Words& words, size_t inde
   return index;
 }
 
-/// Removes from `words`, and returns, what follows the subcommand's options.
+/// Removes from `words`, and returns, all that is not an option of the subcommand.
 Result<Words> take_operands(const CLI::App& app, Words& words) {
   HCASIM_TRY(place, skip_options(app, words, 0));
   if (place == words.size()) return Words{};
@@ -65,11 +69,18 @@ Result<Words> take_operands(const CLI::App& app, Words& words) {
     return Error{EINVAL, text("unknown subcommand {}; the valid ones are {}",
                               abi::in_quotes(words[place]), subcommand_names(app))};
   }
-  HCASIM_TRY(end, skip_options(*named.front(), words, place + 1));
-  Words operands(words.begin() + static_cast<ptrdiff_t>(end), words.end());
-  if (!operands.empty() && operands.front() == "--") operands.erase(operands.begin());
-  words.resize(end);
-  return operands;
+  // What follows the first word of a command is the command's own.
+  const bool takes_command = named.front()->check_name("run");
+  Words operands;
+  for (++place;;) {
+    HCASIM_TRY(end, skip_options(*named.front(), words, place));
+    const auto first = words.begin() + static_cast<ptrdiff_t>(end);
+    if (first == words.end()) return operands;
+    const auto last = takes_command || *first == "--" ? words.end() : first + 1;
+    operands.insert(operands.end(), first + (*first == "--" ? 1 : 0), last);
+    words.erase(first, last);
+    place = end;
+  }
 }
 
 void add_setting(CLI::App& subcommand, const abi::Setting& setting, RunRequest& request) {
@@ -112,11 +123,31 @@ Subcommand add_run(CLI::App& app) {
           }};
 }
 
+Subcommand add_decode(CLI::App& app) {
+  CLI::App* parser = app.add_subcommand("decode", "Explain a hex dump of a CQE or a WQE");
+  const auto request = std::make_shared<DecodeRequest>();
+  const auto add = [&](const char* name, const char* values, std::string& value, const char* help) {
+    parser->add_option(name, value, help)->type_name(values)->take_last();
+  };
+  add("--family", "mlx4|mlx5", request->family, "mlx4 is ConnectX-3 (default: mlx5)");
+  add("--qp-type", "rc|uc|ud|xrc", request->qp_type, "Of a WQE's QP (default: inferred)");
+  add("--cqe-size", "32|64|128", request->cqe_size, "Bytes in a CQ's entry (default: inferred)");
+  add("--byte-order", "big|little", request->byte_order, "Of the dump's words (default: inferred)");
+  parser->add_option("KIND", "cqe or wqe")->type_name("");
+  parser->add_option("FILE", "Text with the dump in it (default: standard input)")->type_name("");
+  parser->footer("Example: dmesg | tail | hcasim decode cqe");
+
+  return {parser, [request](Words operands) {
+            request->operands = std::move(operands);
+            return decode_dump(*request);
+          }};
+}
+
 int execute(Words words) {
   CLI::App app("A software model of mlx5 and mlx4 RDMA adapters.", "hcasim");
   app.set_version_flag("--version", "hcasim " HCASIM_VERSION);
   app.get_formatter()->column_width(30);
-  const std::array subcommands{add_run(app)};
+  const std::array subcommands{add_run(app), add_decode(app)};
 
   Result<Words> operands = take_operands(app, words);
   if (!operands) return fail(kLauncherFailed, operands.error().why);

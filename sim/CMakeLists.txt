@@ -7,6 +7,7 @@ add_library(hcasim_sim STATIC
   clock/core_clock.cpp
   engine.cpp
   format/completion.cpp
+  format/names.cpp
   format/segments.cpp
   format/work_request.cpp
   memory/fault_guard.cpp

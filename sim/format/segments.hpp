@@ -61,6 +61,9 @@ struct OpcodeInfo {
   const char* unmodelled_name = nullptr;
 };
 
+std::span<const OpcodeInfo> mlx4_opcodes();
+std::span<const OpcodeInfo> mlx5_opcodes();
+
 /// An opcode that hardware has and we do not.
 constexpr OpcodeInfo unmodelled(uint8_t opcode, const char* name) {
   return {opcode, Operation::Nop, Extra::None, name};

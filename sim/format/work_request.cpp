@@ -1,7 +1,6 @@
 #include "sim/format/work_request.hpp"
 
 namespace hcasim::sim {
-namespace {
 
 const char* name_of(Operation operation) {
   switch (operation) {
@@ -40,8 +39,6 @@ std::string headline(const WorkRequest& request) {
   if (request.fence) line += ", fenced";
   return line;
 }
-
-}  // namespace
 
 const char* name_of(Service service) {
   switch (service) {

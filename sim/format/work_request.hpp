@@ -32,6 +32,8 @@ enum class Operation : uint8_t {
   Invalidate,
 };
 
+const char* name_of(Operation operation);
+
 constexpr bool is_atomic(Operation operation) {
   return operation == Operation::CompareSwap || operation == Operation::FetchAdd;
 }
@@ -107,6 +109,9 @@ struct WorkRequest : WorkRequestFields {
 
   Bytes wqe() const { return {bytes.data(), bytes.size()}; }
 };
+
+/// The request in one line.
+std::string headline(const WorkRequest& request);
 
 /// Indented lines that show the WQE, decoded and in hex.
 std::string describe(const WorkRequest& request, uint32_t index);

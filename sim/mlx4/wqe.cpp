@@ -74,6 +74,8 @@ Verdict decode_invalidate(ByteReader& reader, WorkRequest& request) {
 
 }  // namespace
 
+std::span<const OpcodeInfo> mlx4_opcodes() { return kOpcodes; }
+
 Verdict Mlx4Format::decode(const WqeContext& context, WorkRequest& request) const {
   ByteReader reader(request.wqe());
   ControlSegment control;

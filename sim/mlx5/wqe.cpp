@@ -111,6 +111,8 @@ Verdict decode_umr(ByteReader& reader, WorkRequest& request) {
 
 }  // namespace
 
+std::span<const OpcodeInfo> mlx5_opcodes() { return kOpcodes; }
+
 Verdict Mlx5Format::decode(const WqeContext& context, WorkRequest& request) const {
   ByteReader reader(request.wqe());
   ControlSegment control;

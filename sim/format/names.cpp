@@ -1,0 +1,46 @@
+#include "sim/format/names.hpp"
+
+#include <algorithm>
+
+#include "sim/format/segments.hpp"
+
+namespace hcasim::sim {
+
+const char* name_of(Family family) { return family == Family::Mlx4 ? "mlx4" : "mlx5"; }
+
+const char* name_of(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_SUCCESS: return "SUCCESS";
+    case IBV_WC_LOC_LEN_ERR: return "LOC_LEN_ERR";
+    case IBV_WC_LOC_QP_OP_ERR: return "LOC_QP_OP_ERR";
+    case IBV_WC_LOC_PROT_ERR: return "LOC_PROT_ERR";
+    case IBV_WC_WR_FLUSH_ERR: return "WR_FLUSH_ERR";
+    case IBV_WC_MW_BIND_ERR: return "MW_BIND_ERR";
+    case IBV_WC_BAD_RESP_ERR: return "BAD_RESP_ERR";
+    case IBV_WC_LOC_ACCESS_ERR: return "LOC_ACCESS_ERR";
+    case IBV_WC_REM_INV_REQ_ERR: return "REM_INV_REQ_ERR";
+    case IBV_WC_REM_ACCESS_ERR: return "REM_ACCESS_ERR";
+    case IBV_WC_REM_OP_ERR: return "REM_OP_ERR";
+    case IBV_WC_RETRY_EXC_ERR: return "RETRY_EXC_ERR";
+    case IBV_WC_RNR_RETRY_EXC_ERR: return "RNR_RETRY_EXC_ERR";
+    case IBV_WC_REM_ABORT_ERR: return "REM_ABORT_ERR";
+    default: return "GENERAL_ERR";
+  }
+}
+
+std::string operation_name(Operation operation, Extra extra) {
+  const char* const suffix = extra == Extra::Immediate ? "_IMM" : "_INV";
+  return text("{}{}", name_of(operation), extra == Extra::None ? "" : suffix);
+}
+
+std::string opcode_name(Family family, uint8_t opcode) {
+  const auto opcodes = family == Family::Mlx4 ? mlx4_opcodes() : mlx5_opcodes();
+  const auto known = std::ranges::find(opcodes, opcode, &OpcodeInfo::opcode);
+  if (known == opcodes.end()) return "unknown";
+  if (known->unmodelled_name != nullptr) return known->unmodelled_name;
+  // Whatever a UMR does, only its segments tell.
+  if (family == Family::Mlx5 && known->operation == Operation::BindWindow) return "UMR";
+  return operation_name(known->operation, known->extra);
+}
+
+}  // namespace hcasim::sim
