@@ -81,7 +81,15 @@ bool Directory::is_alive(MemberId member) {
 }
 
 void Directory::vacate_seats_of_the_dead() {
-  for (const auto& seat : layout().seats) is_alive(seat.load());
+  for (uint32_t seat = 0; seat < kMaxMembers; ++seat) {
+    MemberId occupant = layout().seats[seat].load();
+    if (seat_of(occupant) == seat) {
+      is_alive(occupant);
+    } else {
+      // Free already, or damaged.
+      layout().seats[seat].compare_exchange_strong(occupant, MemberId::None);
+    }
+  }
 }
 
 size_t Directory::member_count() const {

@@ -23,10 +23,9 @@ struct Ends {
   Path path;
 };
 
-std::string name_of_ends(const testing::TestParamInfo<Ends>& info) {
-  const auto& [requester, responder, path] = info.param;
-  return std::string(requester) + "_to_" + std::string(responder) +
-         (path == Path::ByHand ? "_by_hand" : "");
+std::ostream& operator<<(std::ostream& stream, const Ends& ends) {
+  return stream << ends.requester << "_to_" << ends.responder
+                << (ends.path == Path::ByHand ? "_by_hand" : "");
 }
 
 class BetweenProcesses : public testing::TestWithParam<Ends> {
@@ -80,7 +79,7 @@ INSTANTIATE_TEST_SUITE_P(, BetweenProcesses,
                                          Ends{kConnectX3, kConnectX3, Path::Verbs},
                                          Ends{kConnectX6, kConnectX3, Path::ByHand},
                                          Ends{kConnectX3, kConnectX6, Path::ByHand}),
-                         name_of_ends);
+                         testing::PrintToStringParamName());
 
 TEST_P(BetweenProcesses, RcMessagesArrive) { expect_every_message_kind(IBV_QPT_RC); }
 TEST_P(BetweenProcesses, UcMessagesArrive) { expect_every_message_kind(IBV_QPT_UC); }
