@@ -280,8 +280,8 @@ TEST_F(Paths, EveryReaddirShowsOursAmongTheHosts) {
 TEST_F(Paths, AListingCanBeReadAgain) {
   DIR* stream = opendir("/dev/infiniband");
   ASSERT_NE(stream, nullptr);
-  readdir(stream);
-  readdir(stream);
+  EXPECT_STREQ(readdir(stream)->d_name, ".");
+  EXPECT_STREQ(readdir(stream)->d_name, "..");
   const long after_dots = telldir(stream);
   while (const dirent* entry = readdir(stream)) EXPECT_EQ(entry->d_type, DT_CHR);
   seekdir(stream, after_dots);

@@ -36,7 +36,7 @@ std::optional<Outcome> with_own_mounts(const std::string& script) {
 
 void expect_fields(const std::string& report, const std::map<std::string, std::string>& fields) {
   for (const auto& [name, value] : fields) {
-    EXPECT_THAT(report, ContainsRegex("\t" + name + ":\t+" + value + "\n"));
+    EXPECT_THAT(report, ContainsRegex(("\t" + name).append(":\t+").append(value).append("\n")));
   }
 }
 
@@ -179,11 +179,12 @@ TEST(Programs, DevinfoReadsLikeAConnectX3) {
 }
 
 TEST(Programs, SysfsAndVerbsAgree) {
-  for (const std::string name : {"mlx5_0", "mlx4_0"}) {
-    const std::string report =
-        shell("ibv_devinfo -v -d " + name + "; cd /sys/class/infiniband/" + name +
-              "; printf 'sysfs\\n%s %s %d %s' $(cat node_guid sys_image_guid ports/1/lid "
-              "ports/1/cap_mask)");
+  const std::string script = R"(
+    ibv_devinfo -v -d $0
+    cd /sys/class/infiniband/$0
+    printf 'sysfs\n%s %s %d %s' $(cat node_guid sys_image_guid ports/1/lid ports/1/cap_mask))";
+  for (const char* name : {"mlx5_0", "mlx4_0"}) {
+    const std::string report = output_of(joined(kBothFamilies, {"sh", "-ec", script, name}));
     std::istringstream sysfs(report.substr(report.find("sysfs\n") + 6));
     for (const char* field : {"node_guid", "sys_image_guid", "port_lid", "port_cap_flags"}) {
       std::string value;
