@@ -36,3 +36,13 @@ HCASIM_HOOK sighandler_t signal(int number, sighandler_t handler) noexcept {
 HCASIM_HOOK sighandler_t __sysv_signal(int number, sighandler_t handler) noexcept {
   return set_handler(number, handler, SA_RESETHAND | SA_NODEFER, HCASIM_NEXT(__sysv_signal));
 }
+
+HCASIM_HOOK int pthread_sigmask(int how, const sigset_t* wanted, sigset_t* previous) noexcept {
+  if (wanted != nullptr) hcasim::sim::note_signal_mask_change();
+  return HCASIM_NEXT(pthread_sigmask)(how, wanted, previous);
+}
+
+HCASIM_HOOK int sigprocmask(int how, const sigset_t* wanted, sigset_t* previous) noexcept {
+  if (wanted != nullptr) hcasim::sim::note_signal_mask_change();
+  return HCASIM_NEXT(sigprocmask)(how, wanted, previous);
+}

@@ -21,20 +21,7 @@ constexpr uint32_t kVainPollsPerYield = 1024;
 std::mutex fork_mutex;
 Runtime* inherited = nullptr;
 
-struct ThreadState {
-  bool knows_mask;
-  bool blocks_faults;
-  uint32_t vain_polls;
-};
-__attribute__((tls_model("initial-exec"))) thread_local ThreadState this_thread{};
-
-/// A thread that blocks SIGSEGV would be killed by a fault that we could otherwise survive.
-bool may_run_engine() {
-  if (!std::exchange(this_thread.knows_mask, true)) {
-    this_thread.blocks_faults = sim::fault_signals_blocked();
-  }
-  return !this_thread.blocks_faults;
-}
+__attribute__((tls_model("initial-exec"))) thread_local uint32_t vain_polls = 0;
 
 }  // namespace
 
@@ -120,7 +107,8 @@ bool Runtime::tick() {
 }
 
 bool Runtime::assist(Visit visit) noexcept {
-  if (!may_run_engine()) return false;
+  // A thread that blocks SIGSEGV would be killed by a fault that we could otherwise survive.
+  if (sim::fault_signals_blocked()) return false;
   if (visit == Visit::PolledInVain) thread_.note_poll();
   if (visit == Visit::Armed) thread_.note_end_of_polling();
 
@@ -139,8 +127,8 @@ bool Runtime::assist(Visit visit) noexcept {
   }
 
   // With more pollers than cores, the one that we wait for may need ours.
-  this_thread.vain_polls = worked ? 0 : this_thread.vain_polls + 1;
-  if (this_thread.vain_polls % kVainPollsPerYield == kVainPollsPerYield - 1) sched_yield();
+  vain_polls = worked ? 0 : vain_polls + 1;
+  if (vain_polls % kVainPollsPerYield == kVainPollsPerYield - 1) sched_yield();
   return worked;
 }
 

@@ -16,6 +16,9 @@ constexpr std::array kSignals{SIGSEGV, SIGBUS};
 // The other TLS models may allocate on first use, which a signal handler must not.
 __attribute__((tls_model("initial-exec"))) thread_local sigjmp_buf* landing = nullptr;
 
+enum class Mask : uint8_t { Unknown, BlocksFaults, AllowsFaults };
+__attribute__((tls_model("initial-exec"))) thread_local Mask known_mask = Mask::Unknown;
+
 std::atomic<bool> installed{false};
 std::array<struct sigaction, kSignals.size()> program_actions;
 
@@ -103,10 +106,15 @@ bool run_guarded(void (*body)(void*), void* argument) {
 }
 
 bool fault_signals_blocked() {
-  sigset_t mask;
-  pthread_sigmask(SIG_BLOCK, nullptr, &mask);
-  return blocks_faults(mask);
+  if (known_mask == Mask::Unknown) {
+    sigset_t mask;
+    pthread_sigmask(SIG_BLOCK, nullptr, &mask);
+    known_mask = blocks_faults(mask) ? Mask::BlocksFaults : Mask::AllowsFaults;
+  }
+  return known_mask == Mask::BlocksFaults;
 }
+
+void note_signal_mask_change() { known_mask = Mask::Unknown; }
 
 FaultSignalsUnblocked::FaultSignalsUnblocked() {
   sigset_t faults;

@@ -25,7 +25,9 @@ bool guarded(Body body) {
 }
 
 /// Whether this thread blocks the guard's signals, in which case a fault would kill the process.
+/// Asks the kernel only the first time, and after `note_signal_mask_change`.
 bool fault_signals_blocked();
+void note_signal_mask_change();
 
 /// Lets the guard work in a thread of the program for a while.
 class FaultSignalsUnblocked {

@@ -36,6 +36,11 @@ void block_every_signal() {
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
 }
 
+void poll_and_then_block_every_signal() {
+  Endpoint(kConnectX6).poll_send();
+  block_every_signal();
+}
+
 void touch(uint8_t* address) { *static_cast<volatile uint8_t*>(address) = 1; }
 
 void protect(const Buffer& buffer, int protection) {
@@ -96,6 +101,7 @@ TEST_P(LostRegion, Protected) { use_after(nothing, forbid, expect_canaries); }
 
 TEST_P(LostRegion, InAProgramThatBlocksEverySignal) {
   use_after(block_every_signal, forbid, expect_canaries);
+  use_after(poll_and_then_block_every_signal, forbid, expect_canaries);
 }
 
 TEST_P(LostRegion, WithAHandlerInstalledBefore) {
