@@ -1,6 +1,6 @@
 # What the launcher shares with the library.
-add_library(hcasim_config STATIC adapters.cpp config.cpp user_text.cpp)
-target_link_libraries(hcasim_config PUBLIC hcasim_base hcasim_fabric)
+add_library(hcasim_config STATIC adapters.cpp config.cpp fault_text.cpp strict_log.cpp user_text.cpp)
+target_link_libraries(hcasim_config PUBLIC hcasim_rules hcasim_fabric)
 
 # The kernel's side, without the hooks that lead to it. It takes layouts from rdma-core's headers
 # but does not link its libraries.
@@ -20,6 +20,7 @@ add_subdirectory(mlx4)
 add_subdirectory(mlx5)
 
 add_library(hcasim SHARED
+  api/test_api.cpp
   libc/change_hooks.cpp
   libc/descriptor_hooks.cpp
   libc/directory_hooks.cpp
@@ -30,6 +31,8 @@ add_library(hcasim SHARED
   libc/verbs_hooks.cpp)
 add_library(hcasim::hcasim ALIAS hcasim)
 target_link_libraries(hcasim PRIVATE hcasim_abi)
+target_include_directories(hcasim PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Each hook is defined under its own name, which these macros would have libc's headers change.
 target_compile_options(hcasim PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -U_TIME_BITS)
 target_link_options(hcasim PRIVATE

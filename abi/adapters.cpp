@@ -1,17 +1,14 @@
 #include "abi/adapters.hpp"
 
-#include "sim/base/text.hpp"
-
 namespace hcasim::abi {
 
 Result<std::vector<sim::AdapterIdentity>> attach_adapters(const Config& config,
                                                           sim::SharedFabric& fabric) {
   std::vector<sim::AdapterIdentity> adapters;
-  int mlx4_count = 0;
-  int mlx5_count = 0;
+  const std::vector<std::string> names = config.device_names();
   for (const sim::Profile* profile : config.devices) {
     const bool mlx4 = profile->family == sim::Family::Mlx4;
-    const std::string name = mlx4 ? text("mlx4_{}", mlx4_count++) : text("mlx5_{}", mlx5_count++);
+    const std::string& name = names[adapters.size()];
     HCASIM_TRY(address, fabric.address_of(config.host, name));
     adapters.push_back({.profile = profile,
                         .name = name,

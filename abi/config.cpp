@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "abi/fault_text.hpp"
 #include "abi/user_text.hpp"
 #include "sim/base/text.hpp"
 #include "sim/base/time.hpp"
@@ -65,9 +66,10 @@ Status parse_fabric(Config& config, std::string_view value) {
   return sim::check_name("fabric", value);
 }
 
-Status parse_private(Config& config, std::string_view value) {
+template <bool Config::*Flag>
+Status parse_flag(Config& config, std::string_view value) {
   HCASIM_TRY(index, choose("value", value, {"0", "1", "no", "yes", "false", "true", "off", "on"}));
-  config.private_fabric = index % 2 == 1;
+  config.*Flag = index % 2 == 1;
   return {};
 }
 
@@ -91,6 +93,32 @@ Status parse_uars(Config& config, std::string_view value) {
   return {};
 }
 
+Status parse_silenced(Config& config, std::string_view value) {
+  for (const std::string_view id : split(value, ", \t\n")) {
+    HCASIM_TRY(rule, parse_rule(id));
+    config.silenced.push_back(rule);
+  }
+  return {};
+}
+
+Status parse_fault_list(Config& config, std::string_view value) {
+  HCASIM_TRY(faults, parse_faults(value));
+  config.faults = std::move(faults);
+  return {};
+}
+
+Status parse_chaos(Config& config, std::string_view value) {
+  HCASIM_TRY(seed, parse_number(value));
+  config.chaos = seed;
+  return {};
+}
+
+Status parse_clock_skew(Config& config, std::string_view value) {
+  HCASIM_TRY(skew, parse_clock(value));
+  config.clock = skew;
+  return {};
+}
+
 using Form = Setting::Form;
 
 constexpr std::array kSettings{
@@ -99,9 +127,20 @@ constexpr std::array kSettings{
     Setting{"--fabric", kFabricVariable, Form::Value, "NAME", "Join this fabric (default: default)",
             parse_fabric},
     Setting{"--private", kPrivateVariable, Form::Flag, "",
-            "Make a fabric for this command and its children alone", parse_private},
+            "Make a fabric for this command and its children alone",
+            parse_flag<&Config::private_fabric>},
     Setting{"--host", "HCASIM_HOST", Form::Value, "NAME",
             "Be this host of the fabric (default: localhost)", parse_host},
+    Setting{"--strict", "HCASIM_STRICT", Form::Flag, "",
+            "Exit with 123 if the command succeeds but breaks a rule", parse_flag<&Config::strict>},
+    Setting{"--silence", "HCASIM_SILENCE", Form::List, "RULE",
+            "Ignore this rule; repeatable (see 'hcasim rules')", parse_silenced},
+    Setting{"--fault", "HCASIM_FAULTS", Form::List, "FAULT",
+            "Inject a fault, such as wqe:nth=3 or drop:rate=1%; repeatable", parse_fault_list},
+    Setting{"--chaos", "HCASIM_CHAOS", Form::Value, "SEED", "Use timing that is legal but unkind",
+            parse_chaos},
+    Setting{"--clock", "HCASIM_CLOCK", Form::List, "SETTING",
+            "Set the core clock: steady, drift=50ppm or wrap-in=10ms", parse_clock_skew},
     Setting{"--mlx4-cqe-size", "HCASIM_MLX4_CQE_SIZE", Form::Value, "32|64",
             "Bytes in an mlx4 CQE (default: 64)", parse_cqe_size},
     Setting{"--mlx5-uars", "HCASIM_MLX5_UARS", Form::Value, "dynamic|static",
@@ -137,7 +176,28 @@ Result<Config> Config::from_environment() {
   if (config.devices.empty()) {
     HCASIM_CHECK(parse_devices(config, kDefaultProfile));
   }
+  HCASIM_CHECK(check_devices(config.faults, config.device_names()));
   return config;
+}
+
+std::vector<std::string> Config::device_names() const {
+  std::vector<std::string> names;
+  int mlx4_count = 0;
+  int mlx5_count = 0;
+  for (const sim::Profile* profile : devices) {
+    names.push_back(profile->family == sim::Family::Mlx4 ? text("mlx4_{}", mlx4_count++)
+                                                         : text("mlx5_{}", mlx5_count++));
+  }
+  return names;
+}
+
+Result<sim::Rule> parse_rule(std::string_view id) {
+  // Reports show the id in brackets, and it gets pasted so.
+  if (id.starts_with('[') && id.ends_with(']')) id = id.substr(1, id.size() - 2);
+  for (const sim::RuleInfo& rule : sim::rules()) {
+    if (folded(rule.id) == folded(id)) return rule.rule;
+  }
+  return Error{EINVAL, text("unknown rule {}; 'hcasim rules' lists the valid ones", in_quotes(id))};
 }
 
 std::string new_private_fabric_name() {

@@ -8,6 +8,8 @@
 
 #include "sim/base/profile.hpp"
 #include "sim/base/result.hpp"
+#include "sim/check/rules.hpp"
+#include "sim/faults/fault.hpp"
 
 namespace hcasim::abi {
 
@@ -30,7 +32,16 @@ struct Config {
   /// Hands libmlx5 a fixed set of UARs when it opens the device, as Linux before 5.7 did.
   bool mlx5_static_uars = false;
 
+  bool strict = false;
+  std::vector<sim::Rule> silenced;
+  std::vector<sim::Fault> faults;
+  /// The seed.
+  std::optional<uint64_t> chaos;
+  std::optional<sim::ClockSkew> clock;
+
   static Result<Config> from_environment();
+  /// mlx5_0 and so on, in the order of `devices`.
+  std::vector<std::string> device_names() const;
 };
 
 /// One thing that a user can choose, by an option of the launcher or by a variable.
@@ -52,6 +63,8 @@ struct Setting {
 
 std::span<const Setting> settings();
 const Setting& setting_of(std::string_view variable);
+
+Result<sim::Rule> parse_rule(std::string_view id);
 
 /// A fabric name that nobody else has.
 std::string new_private_fabric_name();

@@ -1,6 +1,7 @@
 #include "abi/user_text.hpp"
 
 #include <algorithm>
+#include <charconv>
 
 #include "sim/base/text.hpp"
 
@@ -54,10 +55,22 @@ std::string folded(std::string_view value) {
 
 Result<size_t> choose(std::string_view what, std::string_view value,
                       const std::vector<std::string>& valid) {
-  const auto found = std::find(valid.begin(), valid.end(), folded(value));
+  const auto found = std::ranges::find(valid, folded(value), folded);
   if (found != valid.end()) return static_cast<size_t>(found - valid.begin());
   return Error{EINVAL, text("unknown {} {}; the valid ones are {}", what, in_quotes(value),
                             join(valid, ", "))};
+}
+
+Result<uint64_t> parse_number(std::string_view value, uint64_t largest) {
+  const bool is_hex = value.starts_with("0x") || value.starts_with("0X");
+  const std::string_view digits = value.substr(is_hex ? 2 : 0);
+  uint64_t number = 0;
+  const auto [end, failure] =
+      std::from_chars(digits.begin(), digits.end(), number, is_hex ? 16 : 10);
+  if (failure != std::errc() || end != digits.end() || number > largest) {
+    return Error{EINVAL, text("{} is not a whole number from 0 to {}", in_quotes(value), largest)};
+  }
+  return number;
 }
 
 }  // namespace hcasim::abi

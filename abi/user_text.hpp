@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,8 +22,11 @@ std::string in_quotes(std::string_view value);
 /// Makes "ConnectX-6" and "connectx6" the same word, in any locale.
 std::string folded(std::string_view value);
 
-/// The place of `value` among `valid`, once it is folded.
+/// The place of `value` among `valid`, or an error that lists them.
 Result<size_t> choose(std::string_view what, std::string_view value,
                       const std::vector<std::string>& valid);
+
+/// Decimal, or hexadecimal after 0x.
+Result<uint64_t> parse_number(std::string_view value, uint64_t largest = UINT64_MAX);
 
 }  // namespace hcasim::abi

@@ -2,7 +2,7 @@ find_package(CLI11 2.1 REQUIRED)
 
 add_subdirectory(decode)
 
-add_executable(hcasim_cli child.cpp main.cpp preload.cpp program.cpp run.cpp)
+add_executable(hcasim_cli child.cpp main.cpp preload.cpp program.cpp rules.cpp run.cpp strict.cpp)
 target_link_libraries(hcasim_cli PRIVATE hcasim_config CLI11::CLI11)
 target_sources(hcasim_cli PRIVATE decode_command.cpp)
 target_link_libraries(hcasim_cli PRIVATE hcasim_decode)

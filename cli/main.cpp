@@ -9,6 +9,7 @@
 #include "abi/user_text.hpp"
 #include "cli/decode_command.hpp"
 #include "cli/exit_status.hpp"
+#include "cli/rules.hpp"
 #include "cli/run.hpp"
 
 namespace hcasim::cli {
@@ -143,11 +144,20 @@ Subcommand add_decode(CLI::App& app) {
           }};
 }
 
+Subcommand add_rules(CLI::App& app) {
+  CLI::App* parser = app.add_subcommand("rules", "List the rules that the checker reports");
+  const CLI::Option* markdown = parser->add_flag("--markdown")->description("As a Markdown table");
+  parser->add_option("RULE", "Only these")->type_name("");
+  return {parser, [markdown](const Words& ids) {
+            return print_rules(ids, *markdown ? RulesFormat::Markdown : RulesFormat::Text);
+          }};
+}
+
 int execute(Words words) {
   CLI::App app("A software model of mlx5 and mlx4 RDMA adapters.", "hcasim");
   app.set_version_flag("--version", "hcasim " HCASIM_VERSION);
   app.get_formatter()->column_width(30);
-  const std::array subcommands{add_run(app), add_decode(app)};
+  const std::array subcommands{add_run(app), add_rules(app), add_decode(app)};
 
   Result<Words> operands = take_operands(app, words);
   if (!operands) return fail(kLauncherFailed, operands.error().why);

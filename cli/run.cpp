@@ -9,6 +9,7 @@
 #include "cli/exit_status.hpp"
 #include "cli/preload.hpp"
 #include "cli/program.hpp"
+#include "cli/strict.hpp"
 
 namespace hcasim::cli {
 namespace {
@@ -55,11 +56,15 @@ int run(const RunRequest& request) {
     return fail(kCannotRun, served.error().why);
   }
 
+  const Result<StrictRun> strict = StrictRun::begin((*fabric)->directory());
+  if (!strict) return fail(kLauncherFailed, strict.error().why);
+
   const Result<int> status = run_child(request.command);
+  const bool broke_rules = strict->finish();
   fabric->reset();
   if (!status) return fail(kLauncherFailed, status.error().why);
   if (WIFSIGNALED(*status)) die_by(WTERMSIG(*status));
-  return WEXITSTATUS(*status);
+  return WEXITSTATUS(*status) == 0 && broke_rules ? abi::kRuleBroken : WEXITSTATUS(*status);
 }
 
 }  // namespace hcasim::cli

@@ -6,6 +6,7 @@ install(TARGETS hcasim EXPORT hcasim)
 if(HCASIM_BUILD_LAUNCHER)
   install(TARGETS hcasim_cli)
 endif()
+install(DIRECTORY include/hcasim TYPE INCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/hcasim)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/hcasim)
@@ -14,5 +15,6 @@ write_basic_package_version_file(hcasimConfigVersion.cmake COMPATIBILITY SameMaj
 install(FILES cmake/hcasimConfig.cmake ${PROJECT_BINARY_DIR}/hcasimConfigVersion.cmake
         DESTINATION ${package_dir})
 
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/hcasim.pc.in hcasim.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/hcasim.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

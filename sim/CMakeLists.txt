@@ -1,11 +1,17 @@
 add_subdirectory(base)
 add_subdirectory(fabric)
 
+# The launcher needs the catalogue, but not the device.
+add_library(hcasim_rules STATIC check/rules.cpp)
+target_link_libraries(hcasim_rules PUBLIC hcasim_base)
+
 add_library(hcasim_sim STATIC
   check/reporter.cpp
-  check/rules.cpp
+  check/send_audit.cpp
   clock/core_clock.cpp
   engine.cpp
+  faults/faults.cpp
+  faults/pacing.cpp
   format/completion.cpp
   format/names.cpp
   format/segments.cpp
@@ -37,5 +43,6 @@ add_library(hcasim_sim STATIC
   transport/replies.cpp
   transport/requester.cpp
   transport/responder.cpp
+  transport/wire.cpp
   transport/xrc_relay.cpp)
-target_link_libraries(hcasim_sim PUBLIC hcasim_base ${CMAKE_DL_LIBS})
+target_link_libraries(hcasim_sim PUBLIC hcasim_rules ${CMAKE_DL_LIBS})

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <vector>
+
 #include "sim/base/profile.hpp"
 #include "sim/format/format.hpp"
+#include "sim/queue/events.hpp"
 
 namespace hcasim::sim {
 
@@ -15,6 +18,12 @@ struct Adapter {
   /// Counts of dropped packets, for ibv_query_port.
   uint32_t qkey_violations = 0;
   uint32_t pkey_violations = 0;
+
+  /// Only injected faults change these.
+  bool port_is_up = true;
+  bool has_failed = false;
+  /// Told of such changes.
+  std::vector<EventSink*> listeners;
 
   const Profile& profile() const { return *identity.profile; }
 };

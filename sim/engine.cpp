@@ -2,6 +2,7 @@
 
 #include "sim/mlx4/format.hpp"
 #include "sim/mlx5/format.hpp"
+#include "sim/queue/qp.hpp"
 
 namespace hcasim::sim {
 namespace {
@@ -25,10 +26,25 @@ Adapter& Engine::add_adapter(const AdapterIdentity& identity) {
   return adapters.back();
 }
 
+Adapter* Engine::adapter_at(uint16_t lid) {
+  for (Adapter& adapter : adapters) {
+    if (adapter.identity.lid == lid) return &adapter;
+  }
+  return nullptr;
+}
+
+void Engine::notice_doorbells() {
+  for (Uar& uar : uars) {
+    uar.poll();
+    while (uar.sweep()) {
+    }
+  }
+}
+
 bool Engine::step() {
   bool worked = false;
   for (Uar& uar : uars) worked |= uar.poll();
-  worked |= fabric.receive(network, kRecordsPerStep) > 0;
+  if (!wire.is_full()) worked |= fabric.receive(network, kRecordsPerStep) > 0;
   worked |= scheduler.run_ready();
   for (Uar& uar : uars) worked |= uar.sweep();
   worked |= scheduler.run_often_retried();
@@ -36,11 +52,25 @@ bool Engine::step() {
   return worked;
 }
 
-bool Engine::tick() {
+bool Engine::tick(size_t queues) {
   const Nanos now = time.now();
   for (CoreClock& clock : clocks) clock.refresh(now);
-  const bool flushed = scheduler.run_rarely_retried();
+  patrol(now, queues);
+  const bool flushed = scheduler.run_rarely_retried(queues);
   return scheduler.run_timers(now) || flushed;
+}
+
+void Engine::patrol(Nanos now, size_t queues) {
+  if (now < next_patrol_) return;
+  for (; queues > 0; --queues) {
+    Qp* const qp = qps.next(patrol_cursor_);
+    if (qp == nullptr) {
+      patrol_cursor_ = 0;
+      next_patrol_ = now + kPatrolPeriod;
+      return;
+    }
+    qp->requester().audit().on_patrol();
+  }
 }
 
 }  // namespace hcasim::sim

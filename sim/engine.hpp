@@ -5,12 +5,15 @@
 #include "sim/adapter.hpp"
 #include "sim/check/reporter.hpp"
 #include "sim/clock/core_clock.hpp"
+#include "sim/faults/faults.hpp"
+#include "sim/faults/pacing.hpp"
 #include "sim/memory/keys.hpp"
 #include "sim/queue/uar.hpp"
 #include "sim/scheduler.hpp"
 #include "sim/transport/multicast.hpp"
 #include "sim/transport/network.hpp"
 #include "sim/transport/task.hpp"
+#include "sim/transport/wire.hpp"
 #include "sim/transport/xrc_relay.hpp"
 
 namespace hcasim::sim {
@@ -28,24 +31,34 @@ struct ProtectionDomain {
 /// it calls `step` and `tick` to do what is due.
 class Engine {
  public:
+  static constexpr size_t kQueuesPerTick = 16;
+  static constexpr std::chrono::milliseconds kPatrolPeriod{50};
   Engine(Fabric& fabric, const TimeSource& time, Reporter& reporter);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
   Adapter& add_adapter(const AdapterIdentity& identity);
+  /// Null if that port is not of this process.
+  Adapter* adapter_at(uint16_t lid);
 
   /// Serves doorbells and packets, a bounded amount. Returns whether there was any work. When idle
   /// it reads the UAR pages and the fabric, and nothing else.
   bool step();
-  /// Serves what comes with time: timers, clock pages, and the records of QPs in error.
-  bool tick();
+  /// Serves what comes with time: timers, clock pages, the records of QPs in error, and a slow
+  /// patrol for missing doorbells. It looks at no more than `queues` QPs for each of the last two.
+  bool tick(size_t queues = kQueuesPerTick);
+  /// Takes note of all doorbells, and does nothing about them yet.
+  void notice_doorbells();
 
   // The parts of the device. Its queues are owned by whoever created them, and end first.
   Fabric& fabric;
   const TimeSource& time;
   Reporter& reporter;
   Scheduler scheduler;
+  Pacing pacing;
+  Faults faults{*this};
   Network network{*this};
+  Wire wire{*this};
   Multicast multicast{*this};
   KeyTable keys{fabric};
   NumberTable<ProtectionDomain> pds{fabric};
@@ -55,10 +68,22 @@ class Engine {
   /// Those that have a queue.
   List<Uar> uars;
   List<CoreClock> clocks;
+  /// For the clocks of contexts that are opened from now on.
+  ClockSkew clock_skew;
+  Nanos skewed_since{};
   TaskList spare_tasks;
+  Task scratch_task;
+  /// Grows whenever a packet is acknowledged or a WQE completes.
+  uint64_t progress = 0;
   std::deque<Adapter> adapters;
   /// Last, since it owns QPs.
   XrcRelay xrc_relay{*this};
+
+ private:
+  void patrol(Nanos now, size_t queues);
+
+  Nanos next_patrol_{};
+  uint32_t patrol_cursor_ = 0;
 };
 
 }  // namespace hcasim::sim

@@ -43,15 +43,16 @@ bool Scheduler::run_ready() { return run_some(ready_, 32) || !ready_.empty(); }
 
 bool Scheduler::run_often_retried() { return run_some(often_, 8); }
 
-bool Scheduler::run_rarely_retried() { return run_some(rarely_, 32); }
+bool Scheduler::run_rarely_retried(size_t limit) { return run_some(rarely_, limit); }
 
 bool Scheduler::run_timers(Nanos now) {
+  const bool any_due = next_deadline() <= now;
   while (next_deadline() <= now) {
     Job& job = *timers_.begin();
     job.cancel_timer();
     job.on_timer();
   }
-  return !ready_.empty();
+  return any_due;
 }
 
 Nanos Scheduler::next_deadline() const {

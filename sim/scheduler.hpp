@@ -44,7 +44,7 @@ class Scheduler {
   /// Each returns whether any job had work.
   bool run_ready();
   bool run_often_retried();
-  bool run_rarely_retried();
+  bool run_rarely_retried(size_t limit);
   bool run_timers(Nanos now);
 
   bool has_ready() const { return !ready_.empty(); }

@@ -90,6 +90,7 @@ class Mlx4Vendor final : public Vendor {
     const bool receive_first = receive_ring.stride > config.send_ring.stride;
     HCASIM_CHECK(context_.pin(config.send_ring,
                               request.buf_addr + (receive_first ? receive_ring.size() : 0)));
+    config.send_ring_is_last = receive_first || !receives;
     if (!receives) return {};
     HCASIM_CHECK(context_.pin(receive_ring,
                               request.buf_addr + (receive_first ? 0 : config.send_ring.size())));
@@ -107,7 +108,7 @@ class Mlx4Vendor final : public Vendor {
   }
 
  private:
-  uint32_t cqe_size() const { return context_.runtime().config().mlx4_cqe_size; }
+  uint32_t cqe_size() const { return context_.config().mlx4_cqe_size; }
   uint32_t max_inline_receive() const { return context_.profile().max_sge * sim::kSegmentSize; }
 
   /// libmlx4 takes the size of its receive ring from our response.

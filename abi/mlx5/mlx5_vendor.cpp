@@ -180,6 +180,7 @@ class Mlx5Vendor final : public Vendor {
     HCASIM_TRY(record, context_.pin_record(request.db_addr, 2));
     config.receive_queue = {receive_ring, record.at(MLX5_RCV_DBR * sizeof(uint32_t)),
                             has_signature ? Layout::CyclicWithSignature : Layout::Cyclic};
+    config.send_ring_is_last = true;
     config.send_record = record.at(MLX5_SND_DBR * sizeof(uint32_t));
     return {};
   }

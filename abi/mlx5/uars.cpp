@@ -26,14 +26,19 @@ constexpr uint64_t kMaxDynamicUars = 4096;
 
 }  // namespace
 
-Result<std::shared_ptr<UarObject>> Mlx5Uars::map(std::initializer_list<uint64_t> pages) {
+Result<std::shared_ptr<UarObject>> Mlx5Uars::map(std::initializer_list<Page> pages) {
   auto object = std::make_shared<UarObject>(context_.adapter());
-  for (const uint64_t page : pages) {
+  for (const auto [page, has_blue_flame] : pages) {
     HCASIM_TRY(mapping, context_.map_page(page));
     std::byte* const base = sim::bytes_of(mapping);
     object->uar.add_arm_register(base + MLX5_CQ_DOORBELL);
     for (size_t half = 0; half < size_t{2} * kRegistersPerUar; ++half) {
-      object->uar.add_send_register(base + kFirstRegister + half * kRegisterSize / 2);
+      std::byte* const address = base + kFirstRegister + half * kRegisterSize / 2;
+      if (has_blue_flame) {
+        object->uar.add_send_register(address);
+      } else {
+        object->uar.add_plain_register(address);
+      }
     }
     object->pages.push_back(std::move(mapping));
     by_page_[page] = object;
@@ -46,7 +51,7 @@ Status Mlx5Uars::open(const mlx5_ib_alloc_ucontext_req_v2& request,
   response.bf_reg_size = kRegisterSize;
   response.log_uar_size = std::countr_zero(sim::page_size());
   response.num_uars_per_page = 1;
-  if ((request.lib_caps & MLX5_LIB_CAP_DYN_UAR) && !context_.runtime().config().mlx5_static_uars) {
+  if ((request.lib_caps & MLX5_LIB_CAP_DYN_UAR) && !context_.config().mlx5_static_uars) {
     return {};
   }
 
@@ -55,8 +60,8 @@ Status Mlx5Uars::open(const mlx5_ib_alloc_ucontext_req_v2& request,
   if (request.num_low_latency_bfregs >= registers) return Error{EINVAL};
   exclusive_registers_ = request.num_low_latency_bfregs;
   for (uint64_t index = 0; index < registers / kRegistersPerUar; ++index) {
-    HCASIM_TRY(uar, map({page_of(MLX5_IB_MMAP_REGULAR_PAGE, index),
-                         page_of(MLX5_IB_MMAP_NC_PAGE, index)}));
+    HCASIM_TRY(uar, map({{page_of(MLX5_IB_MMAP_REGULAR_PAGE, index), true},
+                         {page_of(MLX5_IB_MMAP_NC_PAGE, index), true}}));
     for (uint32_t i = 0; i < kRegistersPerUar; ++i) {
       static_registers_.push_back(std::make_shared<std::shared_ptr<UarObject>>(uar));
     }
@@ -80,7 +85,7 @@ Status Mlx5Uars::allocate(const Call& call) {
   }
   if (page >= kFirstDynamicPage + kMaxDynamicUars) return Error{ENOMEM};
 
-  HCASIM_TRY(uar, map({page}));
+  HCASIM_TRY(uar, map({{page, type == MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF}}));
   ObjectTable& objects = context_.objects();
   HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, page * sim::page_size()));
   HCASIM_CHECK(
@@ -112,7 +117,7 @@ Result<Mlx5Uars::Lease> Mlx5Uars::lease_added(uint32_t index) {
   if (!is_static() || index >= kMaxStaticRegisters) return Error{EINVAL};
   const uint64_t page = page_of(MLX5_IB_MMAP_ALLOC_WC, index / kRegistersPerUar);
   if (auto lease = lease_allocated(page)) return lease;
-  HCASIM_TRY(object, map({page}));
+  HCASIM_TRY(object, map({{page, true}}));
   return Lease{&object->uar, object};
 }
 

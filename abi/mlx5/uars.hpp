@@ -39,9 +39,15 @@ class Mlx5Uars {
   Result<Lease> for_qp(const mlx5_ib_create_qp& request);
 
  private:
+  struct Page {
+    uint64_t offset;
+    /// Whether libmlx5 gives its registers a BlueFlame size.
+    bool has_blue_flame;
+  };
+
   bool is_static() const { return !static_registers_.empty(); }
   /// A UAR that the program may map at any of these page offsets.
-  Result<std::shared_ptr<UarObject>> map(std::initializer_list<uint64_t> pages);
+  Result<std::shared_ptr<UarObject>> map(std::initializer_list<Page> pages);
   Result<Lease> lease_allocated(uint32_t page);
   Result<Lease> lease_added(uint32_t index);
   Lease lease_static();

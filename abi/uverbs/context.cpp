@@ -9,35 +9,37 @@ namespace hcasim::abi {
 
 Result<int> open_uverbs(size_t index, int flags) {
   const ProgramThreadGuard thread;
-  HCASIM_TRY(runtime, Runtime::get());
-  if (index >= runtime->engine().adapters.size()) return Error{ENOENT};
+  HCASIM_TRY(simulator, Simulator::get());
+  if (index >= simulator->machine().adapters().size()) return Error{ENOENT};
   HCASIM_TRY(pages, sim::SharedFile::create("hcasim-uverbs"));
   Descriptor descriptor(
       fcntl(pages.descriptor(), flags & O_CLOEXEC ? F_DUPFD_CLOEXEC : F_DUPFD, 0));
   if (!descriptor) return Error{errno};
-  HCASIM_CHECK(track_descriptor(descriptor.get(),
-                                std::make_shared<Context>(*runtime, index, std::move(pages))));
+  HCASIM_CHECK(track_descriptor(
+      descriptor.get(), std::make_shared<Context>(simulator->active(), index, std::move(pages))));
   return descriptor.release();
 }
 
-Context::Context(Runtime& runtime, size_t index, sim::SharedFile pages)
-    : runtime_(runtime), index_(index), pages_(std::move(pages)) {}
+Context::Context(std::shared_ptr<Runtime> runtime, size_t index, sim::SharedFile pages)
+    : runtime_(std::move(runtime)), index_(index), pages_(std::move(pages)) {}
 
 Context::~Context() {
-  const Runtime::Session session(runtime_);
+  const Runtime::Session session(*runtime_);
+  std::erase(adapter().listeners, static_cast<sim::EventSink*>(this));
   objects_.clear();
   vendor_.reset();
   async_events_.reset();
 }
 
 Status Context::verbs_ioctl(void* header) {
-  const Runtime::Session session(runtime_);
+  const Runtime::Session session(*runtime_);
   HCASIM_TRY(call, Call::read(*this, header));
   return dispatch(call);
 }
 
 Status Context::open(const Call& call) {
   if (is_open()) return Error{EINVAL};
+  if (adapter().has_failed) return Error{EIO};
   std::unique_ptr<Vendor> vendor =
       profile().family == sim::Family::Mlx5 ? make_mlx5_vendor(*this) : make_mlx4_vendor(*this);
   HCASIM_CHECK(vendor->open(call));
@@ -47,12 +49,17 @@ Status Context::open(const Call& call) {
 
 Result<Descriptor> Context::open_async_events() {
   if (!async_events_) {
-    HCASIM_TRY(queue, EventQueue::create(runtime_, sizeof(ib_uverbs_async_event_desc)));
+    HCASIM_TRY(queue, EventQueue::create(*runtime_, sizeof(ib_uverbs_async_event_desc)));
     async_events_ = std::move(queue);
+    adapter().listeners.push_back(this);
     // This is the last thing that libibverbs asks for when it opens a device.
-    provider_.adopt(profile().family);
+    provider_.adopt(*this);
   }
   return async_events_->open_for_program();
+}
+
+void Context::on_async_event(ibv_event_type event) {
+  async_events_of(event == IBV_EVENT_DEVICE_FATAL ? 0 : sim::kPortNumber).push(event);
 }
 
 Result<sim::Mapping> Context::map_page(uint64_t page) {
@@ -61,13 +68,13 @@ Result<sim::Mapping> Context::map_page(uint64_t page) {
 
 Status Context::pin(sim::Ring& ring, uint64_t address) const {
   if (ring.count == 0) return {};
-  HCASIM_TRY(memory, runtime_.pin_ring(address, ring.size()));
+  HCASIM_TRY(memory, runtime_->simulator().pin_ring(address, ring.size()));
   ring.memory = memory;
   return {};
 }
 
 Result<sim::QueueMemory> Context::pin_record(uint64_t address, size_t words) const {
-  return runtime_.pin_ring(address, words * sizeof(uint32_t));
+  return runtime_->simulator().pin_ring(address, words * sizeof(uint32_t));
 }
 
 Result<sim::ReceiveQueue> Context::pin_shared_queue(sim::Ring ring, uint64_t address,

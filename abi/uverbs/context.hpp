@@ -4,7 +4,7 @@
 
 #include "abi/libc/descriptors.hpp"
 #include "abi/runtime/event_queue.hpp"
-#include "abi/runtime/runtime.hpp"
+#include "abi/runtime/simulator.hpp"
 #include "abi/uverbs/object_table.hpp"
 #include "abi/uverbs/provider.hpp"
 #include "abi/uverbs/vendor.hpp"
@@ -15,19 +15,20 @@ namespace hcasim::abi {
 ///
 /// The program's descriptor is a shared-memory file, and the UAR and clock pages are that file's
 /// pages at the offsets that the providers map. So mmap needs no hook.
-class Context final : public OpenFile {
+class Context final : public OpenFile, sim::EventSink {
  public:
-  Context(Runtime& runtime, size_t index, sim::SharedFile pages);
+  Context(std::shared_ptr<Runtime> runtime, size_t index, sim::SharedFile pages);
   ~Context() override;
 
   std::optional<dev_t> device_number() const override { return uverbs_device_number(index_); }
   Status verbs_ioctl(void* header) override;
 
-  Runtime& runtime() const { return runtime_; }
-  sim::Engine& engine() const { return runtime_.engine(); }
+  Runtime& runtime() const { return *runtime_; }
+  const Config& config() const { return runtime_->simulator().config(); }
+  sim::Engine& engine() const { return runtime_->engine(); }
   sim::Adapter& adapter() const { return engine().adapters[index_]; }
   const sim::Profile& profile() const { return adapter().profile(); }
-  Usage& usage() const { return runtime_.usage(index_); }
+  Usage& usage() const { return runtime_->usage(index_); }
   ObjectTable& objects() { return objects_; }
 
   /// Serves GET_CONTEXT, before which no other command is taken.
@@ -52,7 +53,10 @@ class Context final : public OpenFile {
   Error not_modelled(const char* what) const;
 
  private:
-  Runtime& runtime_;
+  /// Of the port or the device.
+  void on_async_event(ibv_event_type event) override;
+
+  std::shared_ptr<Runtime> runtime_;
   size_t index_;
   sim::SharedFile pages_;
   Provider provider_;

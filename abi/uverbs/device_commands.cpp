@@ -113,6 +113,7 @@ Status query_port(const Call& call) {
   const sim::Adapter& adapter = call.context().adapter();
   constexpr uint8_t kFourLanes = 2;
   constexpr uint8_t kFourVirtualLanes = 3;
+  constexpr uint8_t kPolling = 2;
   constexpr uint8_t kLinkUp = 5;
   constexpr uint8_t kSubnetTimeout = 18;
   return call.respond(ib_uverbs_query_port_resp{
@@ -124,14 +125,14 @@ Status query_port(const Call& call) {
       .pkey_tbl_len = sim::kPkeyTableLength,
       .lid = adapter.identity.lid,
       .sm_lid = sim::kSubnetManagerLid,
-      .state = IBV_PORT_ACTIVE,
+      .state = static_cast<uint8_t>(adapter.port_is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN),
       .max_mtu = IBV_MTU_4096,
       .active_mtu = IBV_MTU_4096,
       .max_vl_num = kFourVirtualLanes,
       .subnet_timeout = kSubnetTimeout,
       .active_width = kFourLanes,
       .active_speed = adapter.profile().lane_speed,
-      .phys_state = kLinkUp,
+      .phys_state = adapter.port_is_up ? kLinkUp : kPolling,
       .link_layer = IBV_LINK_LAYER_INFINIBAND,
   });
 }

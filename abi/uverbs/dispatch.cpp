@@ -8,12 +8,20 @@
 namespace hcasim::abi {
 namespace {
 
+using sim::Allocation;
+
 struct Command {
   uint32_t id;
   /// The least room that the response needs.
   size_t response_size;
   Handler handler;
+  /// What an injected fault can refuse.
+  std::optional<Allocation> allocation;
+  /// These still work after a fatal error.
+  bool tears_down = false;
 };
+
+constexpr bool kTearsDown = true;
 
 constexpr uint32_t kExtended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
 
@@ -22,37 +30,54 @@ constexpr std::array kCommands{
     Command{kExtended | IB_USER_VERBS_EX_CMD_QUERY_DEVICE,
             offsetof(ib_uverbs_ex_query_device_resp, odp_caps), query_device},
     Command{IB_USER_VERBS_CMD_QUERY_PORT, sizeof(ib_uverbs_query_port_resp), query_port},
-    Command{IB_USER_VERBS_CMD_ALLOC_PD, sizeof(ib_uverbs_alloc_pd_resp), alloc_pd},
-    Command{IB_USER_VERBS_CMD_DEALLOC_PD, 0, dealloc_pd},
-    Command{IB_USER_VERBS_CMD_REG_MR, sizeof(ib_uverbs_reg_mr_resp), reg_mr},
+    Command{IB_USER_VERBS_CMD_ALLOC_PD, sizeof(ib_uverbs_alloc_pd_resp), alloc_pd, Allocation::Pd},
+    Command{IB_USER_VERBS_CMD_DEALLOC_PD, 0, dealloc_pd, {}, kTearsDown},
+    Command{IB_USER_VERBS_CMD_REG_MR, sizeof(ib_uverbs_reg_mr_resp), reg_mr, Allocation::Mr},
     Command{IB_USER_VERBS_CMD_REREG_MR, sizeof(ib_uverbs_rereg_mr_resp), rereg_mr},
-    Command{IB_USER_VERBS_CMD_DEREG_MR, 0, dereg_mr},
-    Command{IB_USER_VERBS_CMD_ALLOC_MW, sizeof(ib_uverbs_alloc_mw_resp), alloc_mw},
-    Command{IB_USER_VERBS_CMD_DEALLOC_MW, 0, dealloc_mw},
-    Command{IB_USER_VERBS_CMD_OPEN_XRCD, sizeof(ib_uverbs_open_xrcd_resp), open_xrcd},
-    Command{IB_USER_VERBS_CMD_CLOSE_XRCD, 0, close_xrcd},
+    Command{IB_USER_VERBS_CMD_DEREG_MR, 0, dereg_mr, {}, kTearsDown},
+    Command{IB_USER_VERBS_CMD_ALLOC_MW, sizeof(ib_uverbs_alloc_mw_resp), alloc_mw, Allocation::Mw},
+    Command{IB_USER_VERBS_CMD_DEALLOC_MW, 0, dealloc_mw, {}, kTearsDown},
+    Command{IB_USER_VERBS_CMD_OPEN_XRCD, sizeof(ib_uverbs_open_xrcd_resp), open_xrcd,
+            Allocation::Xrcd},
+    Command{IB_USER_VERBS_CMD_CLOSE_XRCD, 0, close_xrcd, {}, kTearsDown},
     Command{IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL, sizeof(ib_uverbs_create_comp_channel_resp),
-            create_comp_channel},
-    Command{IB_USER_VERBS_CMD_CREATE_CQ, sizeof(ib_uverbs_create_cq_resp), create_cq},
+            create_comp_channel, Allocation::Channel},
+    Command{IB_USER_VERBS_CMD_CREATE_CQ, sizeof(ib_uverbs_create_cq_resp), create_cq,
+            Allocation::Cq},
     Command{kExtended | IB_USER_VERBS_EX_CMD_CREATE_CQ, sizeof(ib_uverbs_ex_create_cq_resp),
-            create_cq_ex},
+            create_cq_ex, Allocation::Cq},
     Command{IB_USER_VERBS_CMD_RESIZE_CQ, sizeof(ib_uverbs_resize_cq_resp), resize_cq},
-    Command{IB_USER_VERBS_CMD_DESTROY_CQ, sizeof(ib_uverbs_destroy_cq_resp), destroy_cq},
-    Command{IB_USER_VERBS_CMD_CREATE_SRQ, sizeof(ib_uverbs_create_srq_resp), create_srq},
-    Command{IB_USER_VERBS_CMD_CREATE_XSRQ, sizeof(ib_uverbs_create_srq_resp), create_xsrq},
+    Command{IB_USER_VERBS_CMD_DESTROY_CQ,
+            sizeof(ib_uverbs_destroy_cq_resp),
+            destroy_cq,
+            {},
+            kTearsDown},
+    Command{IB_USER_VERBS_CMD_CREATE_SRQ, sizeof(ib_uverbs_create_srq_resp), create_srq,
+            Allocation::Srq},
+    Command{IB_USER_VERBS_CMD_CREATE_XSRQ, sizeof(ib_uverbs_create_srq_resp), create_xsrq,
+            Allocation::Srq},
     Command{IB_USER_VERBS_CMD_MODIFY_SRQ, 0, modify_srq},
     Command{IB_USER_VERBS_CMD_QUERY_SRQ, sizeof(ib_uverbs_query_srq_resp), query_srq},
-    Command{IB_USER_VERBS_CMD_DESTROY_SRQ, sizeof(ib_uverbs_destroy_srq_resp), destroy_srq},
-    Command{IB_USER_VERBS_CMD_CREATE_QP, sizeof(ib_uverbs_create_qp_resp), create_qp},
+    Command{IB_USER_VERBS_CMD_DESTROY_SRQ,
+            sizeof(ib_uverbs_destroy_srq_resp),
+            destroy_srq,
+            {},
+            kTearsDown},
+    Command{IB_USER_VERBS_CMD_CREATE_QP, sizeof(ib_uverbs_create_qp_resp), create_qp,
+            Allocation::Qp},
     Command{kExtended | IB_USER_VERBS_EX_CMD_CREATE_QP, sizeof(ib_uverbs_ex_create_qp_resp),
-            create_qp_ex},
+            create_qp_ex, Allocation::Qp},
     Command{IB_USER_VERBS_CMD_OPEN_QP, sizeof(ib_uverbs_create_qp_resp), open_qp},
     Command{IB_USER_VERBS_CMD_MODIFY_QP, 0, modify_qp},
     Command{kExtended | IB_USER_VERBS_EX_CMD_MODIFY_QP, 0, modify_qp_ex},
     Command{IB_USER_VERBS_CMD_QUERY_QP, sizeof(ib_uverbs_query_qp_resp), query_qp},
-    Command{IB_USER_VERBS_CMD_DESTROY_QP, sizeof(ib_uverbs_destroy_qp_resp), destroy_qp},
+    Command{IB_USER_VERBS_CMD_DESTROY_QP,
+            sizeof(ib_uverbs_destroy_qp_resp),
+            destroy_qp,
+            {},
+            kTearsDown},
     Command{IB_USER_VERBS_CMD_ATTACH_MCAST, 0, attach_mcast},
-    Command{IB_USER_VERBS_CMD_DETACH_MCAST, 0, detach_mcast},
+    Command{IB_USER_VERBS_CMD_DETACH_MCAST, 0, detach_mcast, {}, kTearsDown},
 };
 
 Status invoke_write(const Call& call) {
@@ -61,7 +86,14 @@ Status invoke_write(const Call& call) {
   if (command == kCommands.end()) return Error{EOPNOTSUPP};
   // This is also the answer to the empty call with which libibverbs probes for the tunnel.
   if (call.size_of(UVERBS_ATTR_CORE_OUT) < command->response_size) return Error{ENOSPC};
-  if (!call.context().is_open()) return Error{EINVAL};
+  const Context& context = call.context();
+  if (!context.is_open()) return Error{EINVAL};
+  if (context.adapter().has_failed && !command->tears_down) return Error{EIO};
+  if (command->allocation) {
+    const sim::Fault* const fault =
+        context.engine().faults.hits_allocation(context.adapter(), *command->allocation);
+    if (fault != nullptr) return Error{fault->error};
+  }
   return command->handler(call);
 }
 

@@ -22,8 +22,21 @@ std::shared_ptr<Context> our_side_of(void* context) {
 }
 
 bool assist(Visit visit) {
-  Runtime* const runtime = Runtime::current();
-  return runtime != nullptr && runtime->assist(visit);
+  Simulator* const simulator = Simulator::current();
+  return simulator != nullptr && simulator->threaded().assist(visit);
+}
+
+/// Gives the checker a look at a queue that a post has found full, or has just added to.
+void show_post(const ibv_qp& posted, int status) noexcept try {
+  const auto context = our_side_of(posted.context);
+  if (!context) return;
+  const Runtime::Session session(context->runtime());
+  sim::Qp* const qp = context->engine().qps.find(posted.qp_num);
+  if (qp == nullptr || status != ENOMEM) return;
+  qp->requester().audit().on_post_refused();
+  context->engine().scheduler.run_soon(*qp);
+} catch (const std::bad_alloc&) {
+  // Only a report is lost.
 }
 
 // A poll helps only when it finds nothing, so the program gets to repost its receives in between.
@@ -42,7 +55,19 @@ bool assist(Visit visit) {
 [[gnu::noinline]] int post_send(int (*real)(ibv_qp*, ibv_send_wr*, ibv_send_wr**), ibv_qp* qp,
                                 ibv_send_wr* first, ibv_send_wr** refused) {
   const int status = real(qp, first, refused);
-  assist(Visit::Posted);
+  if (status == ENOMEM) {
+    show_post(*qp, status);
+  } else {
+    assist(Visit::Posted);
+  }
+  return status;
+}
+
+[[gnu::noinline]] int post_send_in_manual_mode(int (*real)(ibv_qp*, ibv_send_wr*, ibv_send_wr**),
+                                               ibv_qp* qp, ibv_send_wr* first,
+                                               ibv_send_wr** refused) {
+  const int status = real(qp, first, refused);
+  show_post(*qp, status);
   return status;
 }
 
@@ -76,7 +101,7 @@ bool program_chooses_ring_memory(sim::Family family) {
 
 void free_ring(void* memory, void* context) {
   // A forked child still frees what it inherited, which is its parent's to give back.
-  if (const auto ours = our_side_of(context)) ours->runtime().free_ring(memory);
+  if (const auto ours = our_side_of(context)) ours->runtime().simulator().free_ring(memory);
 }
 
 void set_allocator(const Provider& provider, sim::Family family, void* (*allocate)(size_t, void*)) {
@@ -98,17 +123,22 @@ void* allocate_ring(size_t size, void* context) {
   // A choice made since the device was opened holds from the next ring on.
   const sim::Family family = ours->profile().family;
   if (program_chooses_ring_memory(family)) set_allocator(ours->provider(), family, nullptr);
-  return ours->runtime().allocate_ring(size);
+  return ours->runtime().simulator().allocate_ring(size);
 }
 
 }  // namespace
 
-void Provider::adopt(sim::Family family) const {
+void Provider::adopt(const Context& ours) const {
+  const sim::Family family = ours.profile().family;
   if (context == nullptr) return;
-  Wrapped<poll_cq>::wrap(context->context.ops.poll_cq);
-  Wrapped<post_send>::wrap(context->context.ops.post_send);
-  Wrapped<req_notify_cq>::wrap(context->context.ops.req_notify_cq);
-  Wrapped<create_cq_ex>::wrap(context->create_cq_ex);
+  if (ours.runtime().mode() == Runtime::Mode::Manual) {
+    Wrapped<post_send_in_manual_mode>::wrap(context->context.ops.post_send);
+  } else {
+    Wrapped<poll_cq>::wrap(context->context.ops.poll_cq);
+    Wrapped<post_send>::wrap(context->context.ops.post_send);
+    Wrapped<req_notify_cq>::wrap(context->context.ops.req_notify_cq);
+    Wrapped<create_cq_ex>::wrap(context->create_cq_ex);
+  }
   Wrapped<query_rt_values>::wrap(context->query_rt_values);
 
   if (set_context_attr != nullptr && !program_chooses_ring_memory(family)) {

@@ -2,9 +2,9 @@
 
 #include <infiniband/verbs.h>
 
-#include "sim/base/profile.hpp"
-
 namespace hcasim::abi {
+
+class Context;
 
 /// The user-space side of a context. Everything works without it, but with it rings lie in shared
 /// memory, clock reads are fresh, and a thread that calls verbs helps to run the engine.
@@ -14,7 +14,7 @@ struct Provider {
   void* set_context_attr = nullptr;
 
   /// Call once libibverbs has filled the context's function table.
-  void adopt(sim::Family family) const;
+  void adopt(const Context& ours) const;
 };
 
 }  // namespace hcasim::abi

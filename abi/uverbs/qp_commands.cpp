@@ -79,6 +79,7 @@ Status make_qp(const Call& call, ib_uverbs_ex_create_qp request) {
   HCASIM_CHECK(body->quota.take(context.usage().qps, context.profile().max_qp));
   Plan<sim::QpConfig> plan{
       {.service = service,
+       .promised_send_depth = request.max_send_wr,
        .block_multicast_loopback = (request.create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) != 0,
        .events = body.get()}};
   if (request.qp_type == IBV_QPT_XRC_RECV) {

@@ -14,7 +14,7 @@ Status Vendor::start_clock(Context& context, uint64_t counter_page,
   }
   sim::Engine& engine = context.engine();
   clock_.emplace(context.profile(), engine.time, sim::bytes_of(counter_page_),
-                 sim::bytes_of(conversion_page_));
+                 sim::bytes_of(conversion_page_), engine.clock_skew, engine.skewed_since);
   engine.clocks.push_back(*clock_);
   return {};
 }

@@ -1,5 +1,6 @@
 #include "sim/check/rules.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace hcasim::sim {
@@ -11,83 +12,176 @@ using enum Rule;
 constexpr Syndrome kNoCqe{};
 constexpr Syndrome kMalformed{IBV_WC_LOC_QP_OP_ERR, 0x68};
 constexpr Syndrome kLength{IBV_WC_LOC_LEN_ERR, 0x68};
+constexpr Syndrome kInvalidLkey{IBV_WC_LOC_PROT_ERR, 0x52, 0x92};
+constexpr Syndrome kBind{IBV_WC_MW_BIND_ERR, 0x78};
+constexpr Syndrome kBadResponse{IBV_WC_BAD_RESP_ERR, 0x8b};
+constexpr Syndrome kRetries{IBV_WC_RETRY_EXC_ERR, 0x81};
+constexpr Syndrome kRnrRetries{IBV_WC_RNR_RETRY_EXC_ERR, 0x87};
 constexpr Syndrome kRefusedAccess{IBV_WC_LOC_ACCESS_ERR, 0x88};
 constexpr Syndrome kRefusedRequest{IBV_WC_REM_INV_REQ_ERR, 0x8a};
-constexpr Syndrome kBind{IBV_WC_MW_BIND_ERR, 0x78};
 
-constexpr RuleInfo error(Rule rule, std::string_view id, Syndrome syndrome, std::string_view fix) {
-  return {rule, id, Severity::Error, syndrome, fix};
+constexpr std::array kUsualSyndromes{kMalformed,
+                                     kLength,
+                                     kInvalidLkey,
+                                     kBind,
+                                     kBadResponse,
+                                     kRetries,
+                                     kRnrRetries,
+                                     kRefusedRequest,
+                                     Syndrome{IBV_WC_REM_ACCESS_ERR, 0x88},
+                                     Syndrome{IBV_WC_REM_OP_ERR, 0x89}};
+
+constexpr RuleInfo error(Rule rule, std::string_view id, Syndrome syndrome,
+                         std::string_view mistake, std::string_view fix) {
+  return {rule, id, Severity::Error, syndrome, mistake, fix};
 }
 
-constexpr RuleInfo warning(Rule rule, std::string_view id, std::string_view fix) {
-  return {rule, id, Severity::Warning, kNoCqe, fix};
+constexpr RuleInfo warning(Rule rule, std::string_view id, std::string_view mistake,
+                           std::string_view fix) {
+  return {rule, id, Severity::Warning, kNoCqe, mistake, fix};
 }
 
 constexpr std::array kRules{
     error(WqeSize, "wqe-size", kMalformed,
+          "A WQE's size is zero, too large, or too small for its opcode.",
           "the size counts 16-byte units from 1 to 63, the control segment included"),
     error(WqeIndex, "wqe-index", kMalformed,
+          "An mlx5 WQE has the wrong index, or is left from an earlier lap.",
           "give each WQE the low 16 bits of the count of 64-byte blocks posted before it"),
-    error(WqeQpNumber, "wqe-qp-number", kMalformed,
-          "put the sending QP's own number in the control segment, big-endian"),
+    error(WqeQpNumber, "wqe-qp-number", kMalformed, "An mlx5 WQE names another QP.",
+          "put the sending QP's own number in the control segment"),
     error(WqeOpcode, "wqe-opcode", kMalformed,
-          "use an opcode that this kind of QP has, in a big-endian control segment"),
+          "The opcode does not exist, or not on this type of QP.",
+          "use an opcode that this type of QP has, in a big-endian control segment"),
     error(WqeInline, "wqe-inline", kMalformed,
+          "Inline data overruns its WQE, crosses a 64-byte boundary on mlx4, or is in a READ or "
+          "atomic.",
           "an inline segment takes 4 bytes plus its data, rounded up to 16, and only sends data"),
     error(WqeAddressVector, "wqe-address-vector", kMalformed,
+          "A UD WQE's address vector has a wrong port, domain or GID index.",
           "copy the vector of an address handle made on this QP's port and protection domain"),
+    error(WqeByteOrder, "wqe-byte-order", kMalformed,
+          "An mlx5 control segment is in host byte order.",
+          "store each word of a WQE with htobe32 or htobe64"),
+    error(WqeNotWrapped, "wqe-not-wrapped", kNoCqe,
+          "A WQE that crosses the ring's end was written past it.",
+          "go on at the start of the ring when a segment or inline data reaches its end"),
+    error(WqeStamp, "wqe-stamp", kNoCqe, "The inside of an old mlx4 WQE looks like a new WQE.",
+          "once a WQE of several strides completes, reset the ownership bit of each of them"),
+    error(WqeOverwritten, "wqe-overwritten", kNoCqe,
+          "A WQE changed between its doorbell and its completion.",
+          "count free room in blocks, and reuse a WQE's only after a CQE for it or a later one"),
+    error(BufferOverwritten, "buffer-overwritten", kNoCqe,
+          "A send buffer changed between the doorbell and the completion.",
+          "reuse the buffer only after a CQE for this WQE or a later one, or send it inline"),
+    error(SegmentEmpty, "segment-empty", kLength,
+          "A data segment has a byte count of 0, which means 2 GiB.",
+          "leave empty segments out of the WQE"),
     error(MessageTooLong, "message-too-long", kLength,
-          "split the message, and leave empty segments out: a byte count of 0 means 2 GiB"),
-    error(AtomicLength, "atomic-length", kLength, "give an atomic one pointer segment of 8 bytes"),
-    error(LkeyInvalid, "lkey-invalid", {IBV_WC_LOC_PROT_ERR, 0x52, 0x92},
+          "A message is over 1 GiB, or on UD over the MTU.", "split the message"),
+    error(AtomicLength, "atomic-length", kLength, "An atomic's buffer is not 8 bytes.",
+          "give an atomic one pointer segment of 8 bytes"),
+    error(LkeyInvalid, "lkey-invalid", kInvalidLkey,
+          "A send WQE's lkey is unknown, stale or of another domain.",
           "use the lkey of a live region in the QP's protection domain, big-endian"),
     error(LkeyRange, "lkey-range", {IBV_WC_LOC_PROT_ERR, 0x53, 0x9d},
-          "keep the segment inside its region"),
+          "A send WQE's segment leaves its region.", "keep the segment inside its region"),
     error(LkeyAccess, "lkey-access", {IBV_WC_LOC_PROT_ERR, 0x33},
+          "A READ or atomic lands in a region that is not writable.",
           "register the buffer with IBV_ACCESS_LOCAL_WRITE"),
     error(ReceiveLkey, "receive-lkey", {IBV_WC_LOC_PROT_ERR, 0x32, 0x92},
+          "A receive WQE's key, range or rights are wrong.",
           "post receives inside a live region of the queue's protection domain that has "
           "IBV_ACCESS_LOCAL_WRITE"),
-    error(ReceiveTooSmall, "receive-too-small", kLength,
+    error(ReceiveTooSmall, "receive-too-small", kLength, "A message is longer than its receive.",
           "post a larger receive; on UD the first 40 bytes go to the header"),
     error(RkeyInvalid, "rkey-invalid", kRefusedAccess,
+          "An rkey is unknown, stale, unbound or of another domain.",
           "use the rkey of a live region or bound window in the responder's protection domain"),
-    error(RkeyRange, "rkey-range", kRefusedAccess, "keep the remote range inside its region"),
+    error(RkeyRange, "rkey-range", kRefusedAccess, "A remote range leaves its region or window.",
+          "keep the remote range inside its region"),
     error(RkeyAccess, "rkey-access", kRefusedAccess,
+          "A remote region or window lacks the right for the operation.",
           "register the remote region with the right that the operation needs"),
     error(QpAccess, "qp-access", kRefusedRequest,
+          "The responder's QP does not allow the operation.",
           "set qp_access_flags on the responder, and max_dest_rd_atomic for READs and atomics"),
     error(AtomicAlignment, "atomic-alignment", kRefusedRequest,
-          "aim atomics at a multiple of 8 bytes"),
-    error(MtuMismatch, "mtu-mismatch", kRefusedRequest, "give both QPs the same path_mtu"),
+          "An atomic's remote address is not aligned.", "aim atomics at a multiple of 8 bytes"),
+    error(MtuMismatch, "mtu-mismatch", kRefusedRequest,
+          "Two connected QPs have different path MTUs.", "give both QPs the same path_mtu"),
     error(TooManyReads, "too-many-reads", kRefusedRequest,
+          "More READs and atomics are in flight than the responder takes.",
           "keep max_rd_atomic at or below the responder's max_dest_rd_atomic"),
     error(PacketSequence, "packet-sequence", kRefusedRequest,
+          "A packet does not continue the message that the responder is in.",
           "reset and reconnect both QPs together"),
-    error(XrcSrq, "xrc-srq", kRefusedRequest, "name an XRC SRQ of the target QP's domain"),
-    error(BadResponse, "bad-response", {IBV_WC_BAD_RESP_ERR, 0x8b},
+    error(XrcSrq, "xrc-srq", kRefusedRequest, "An XRC request names no SRQ of the target's domain.",
+          "name an XRC SRQ of the target QP's domain"),
+    error(BadResponse, "bad-response", kBadResponse, "An answer does not fit its READ or atomic.",
           "connect the two QPs to each other alone, with the same path_mtu"),
     error(
-        RetryExceeded, "retry-exceeded", {IBV_WC_RETRY_EXC_ERR, 0x81},
+        RetryExceeded, "retry-exceeded", kRetries, "Nobody answered; the report says why.",
         "check the address, QP number and PSNs, and that the peer is ready before the first send"),
-    error(RnrRetryExceeded, "rnr-retry-exceeded", {IBV_WC_RNR_RETRY_EXC_ERR, 0x87},
+    error(RnrRetryExceeded, "rnr-retry-exceeded", kRnrRetries,
+          "The peer had no receive posted for longer than rnr_retry allows.",
           "post receives before the peer sends, or set rnr_retry to 7 to wait for them"),
-    error(WindowBind, "window-bind", kBind,
+    error(WindowBind, "window-bind", kBind, "A memory window cannot be bound as asked.",
           "bind inside a region with IBV_ACCESS_MW_BIND, and invalidate a type 2 window first"),
-    error(InvalidateKey, "invalidate-key", kBind,
+    error(InvalidateKey, "invalidate-key", kBind, "A key cannot be invalidated.",
           "invalidate only a type 2 window, on the QP that bound it"),
-    error(CqOverrun, "cq-overrun", kNoCqe,
-          "size the CQ for all of its queues, and publish the consumer index big-endian"),
-    error(DoorbellUar, "doorbell-uar", kNoCqe, "ring the register that the QP was created with"),
-    error(QpModify, "qp-modify", kNoCqe, "see the tables in the ibv_modify_qp manual page"),
+    error(CqOverrun, "cq-overrun", kNoCqe, "A CQ got more entries than it holds.",
+          "size the CQ for all of its queues, poll it, and publish the consumer index"),
+    error(CqIndexUnpublished, "cq-index-unpublished", kNoCqe,
+          "A CQ overran because its consumer index is never published.",
+          "after polling, store the low 24 bits of the index, big-endian, in word 0 of the record"),
+    error(CqIndexOrder, "cq-index-order", kNoCqe, "A CQ's consumer index is in host byte order.",
+          "store the index with htobe32"),
+    error(CqIndexAhead, "cq-index-ahead", kNoCqe,
+          "The program consumed CQEs that were never written.",
+          "take a CQE only if its ownership bit fits the lap and, on mlx5, its opcode is valid"),
+    error(CqArmIndex, "cq-arm-index", kNoCqe, "A CQ is armed with an index cut to 16 bits.",
+          "keep 24 bits of the consumer index"),
+    error(SqUnsignaled, "sq-unsignaled", kNoCqe, "A send queue is full of unsignaled WQEs.",
+          "signal at least one WQE in each queue's worth, and poll its CQE"),
+    error(DoorbellMissing, "doorbell-missing", kNoCqe,
+          "A WQE is posted, but its doorbell never comes.",
+          "write to the QP's doorbell register after posting"),
+    error(DoorbellUar, "doorbell-uar", kNoCqe,
+          "A doorbell is written to a UAR that is not the QP's.",
+          "ring the register that the QP was created with"),
+    error(DoorbellSize, "doorbell-size", kNoCqe,
+          "A BlueFlame copy goes to an mlx5 register that has no BlueFlame.",
+          "when bf.size is 0, write only the first 8 bytes of the WQE, always at offset 0"),
+    error(QpModify, "qp-modify", kNoCqe, "ibv_modify_qp is refused; the report says why.",
+          "see the tables in the ibv_modify_qp manual page"),
     warning(DoorbellRecord, "doorbell-record",
-            "store the big-endian block count in word 1 of the record before ringing; otherwise "
-            "error CQEs never come"),
-    warning(RegionUnmapped, "region-unmapped", "deregister a region before freeing its memory"),
+            "An mlx5 doorbell comes before its record, or reaches past it.",
+            "store the big-endian block count in word 1 of the record, then a barrier, then ring; "
+            "otherwise error CQEs never come"),
+    warning(DoorbellRecordWord, "doorbell-record-word",
+            "The mlx5 send count is in the receive word of the record.",
+            "store it in dbrec[MLX5_SND_DBR]; otherwise error CQEs never come"),
+    warning(DoorbellRecordDirty, "doorbell-record-dirty",
+            "An mlx5 QP starts on a record that is not zero.",
+            "zero the memory that your allocator gives for a record, and again after a reset"),
+    warning(DoorbellStale, "doorbell-stale",
+            "An mlx5 doorbell names an earlier WQE than the last one.",
+            "ring with the first 8 bytes of the last WQE of the batch"),
+    warning(RnrTimerLongest, "rnr-timer-longest", "A SEND waits 655 ms because min_rnr_timer is 0.",
+            "set the responder's min_rnr_timer to 1 for the shortest wait, or to the usual 12"),
+    warning(RegionUnmapped, "region-unmapped",
+            "The device uses registered memory that has been unmapped.",
+            "deregister a region before freeing its memory"),
     warning(PacketDropped, "packet-dropped",
-            "unreliable transports lose such packets without an error; check the address and keys"),
+            "A UD or UC packet is lost at its receiver; the report says why.",
+            "these transports give no error; check the address and keys, and post receives first"),
     RuleInfo{NotModelled, "not-modelled", Severity::NotModelled, kMalformed,
+             "The program uses something that hcasim does not model.",
              "this is a limit of hcasim, and may work on hardware"},
+    RuleInfo{FaultInjected, "fault-injected", Severity::Note, kNoCqe,
+             "A WQE fails because of an injected fault.",
+             "none is needed; the fault was asked for"},
 };
 
 constexpr bool is_in_enum_order() {
@@ -105,10 +199,16 @@ const char* name_of(Severity severity) {
     case Severity::Error: return "error";
     case Severity::Warning: return "warning";
     case Severity::NotModelled: return "limit";
+    case Severity::Note: return "note";
   }
   return "";
 }
 
 std::span<const RuleInfo> rules() { return kRules; }
+
+Syndrome usual_syndrome(ibv_wc_status status) {
+  const auto* const found = std::ranges::find(kUsualSyndromes, status, &Syndrome::status);
+  return found != kUsualSyndromes.end() ? *found : kMalformed;
+}
 
 }  // namespace hcasim::sim

@@ -27,6 +27,12 @@ enum class Rule : uint8_t {
   WqeOpcode,
   WqeInline,
   WqeAddressVector,
+  WqeByteOrder,
+  WqeNotWrapped,
+  WqeStamp,
+  WqeOverwritten,
+  BufferOverwritten,
+  SegmentEmpty,
   MessageTooLong,
   AtomicLength,
   LkeyInvalid,
@@ -49,12 +55,24 @@ enum class Rule : uint8_t {
   WindowBind,
   InvalidateKey,
   CqOverrun,
+  CqIndexUnpublished,
+  CqIndexOrder,
+  CqIndexAhead,
+  CqArmIndex,
+  SqUnsignaled,
+  DoorbellMissing,
   DoorbellUar,
+  DoorbellSize,
   QpModify,
   DoorbellRecord,
+  DoorbellRecordWord,
+  DoorbellRecordDirty,
+  DoorbellStale,
+  RnrTimerLongest,
   RegionUnmapped,
   PacketDropped,
   NotModelled,
+  FaultInjected,
   Count,
 };
 
@@ -65,6 +83,8 @@ enum class Severity : uint8_t {
   Warning,
   /// Hardware would have done it, but we cannot.
   NotModelled,
+  /// The user asked for it.
+  Note,
 };
 
 const char* name_of(Severity severity);
@@ -75,11 +95,15 @@ struct RuleInfo {
   Severity severity;
   /// Of the WQE that broke the rule. A requester learns of a responder's refusal by the NAK.
   Syndrome syndrome;
+  std::string_view mistake;
   std::string_view fix;
 };
 
 std::span<const RuleInfo> rules();
 inline const RuleInfo& info(Rule rule) { return rules()[static_cast<size_t>(rule)]; }
+
+/// What a request's CQE usually says with this status.
+Syndrome usual_syndrome(ibv_wc_status status);
 
 struct Violation {
   Rule rule;

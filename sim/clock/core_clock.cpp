@@ -20,15 +20,26 @@ constexpr seconds kConversionPeriod{1};
 }  // namespace
 
 CoreClock::CoreClock(const Profile& profile, const TimeSource& time, std::byte* counter,
-                     std::byte* conversion)
+                     std::byte* conversion, const ClockSkew& skew, Nanos skewed_since)
     : profile_(profile),
       time_(time),
       counter_(reinterpret_cast<uint64_t*>(counter)),
-      conversion_(conversion) {
+      conversion_(conversion),
+      drift_(skew.drift_ppm / 1e6),
+      skewed_since_(skewed_since) {
+  if (skew.wrap_in) offset_ = -cycles_at(skewed_since + *skew.wrap_in);
   refresh(time.now());
 }
 
 uint64_t CoreClock::cycles_at(Nanos time) const {
+  if (drift_ != 0) {
+    time +=
+        Nanos(static_cast<int64_t>(static_cast<double>((time - skewed_since_).count()) * drift_));
+  }
+  return true_cycles_at(time) + offset_;
+}
+
+uint64_t CoreClock::true_cycles_at(Nanos time) const {
   const auto nanos = static_cast<uint64_t>(time.count());
   const uint64_t khz = profile_.core_clock_khz;
   return nanos / kNanosPerMilli * khz + nanos % kNanosPerMilli * khz / kNanosPerMilli;
@@ -73,7 +84,7 @@ void CoreClock::publish_conversion(Nanos now) {
   sequence.store(settled | MLX5_IB_CLOCK_INFO_KERNEL_UPDATING, std::memory_order_relaxed);
   std::atomic_thread_fence(std::memory_order_release);
   page.nsec = (time_.epoch() + now).count();
-  page.cycles = cycles_at(now);
+  page.cycles = cycles_at(now) & profile_.timestamp_mask;
   page.mult = ((kNanosPerMilli << kConversionShift) + khz / 2) / khz;
   page.shift = kConversionShift;
   page.mask = kConversionMask;

@@ -6,6 +6,7 @@
 #include "sim/base/hook.hpp"
 #include "sim/base/profile.hpp"
 #include "sim/clock/time_source.hpp"
+#include "sim/faults/fault.hpp"
 
 namespace hcasim::sim {
 
@@ -23,7 +24,7 @@ class CoreClock : public ListHook<CoreClock> {
  public:
   /// `conversion` is mlx5's clock information page, and null on mlx4.
   CoreClock(const Profile& profile, const TimeSource& time, std::byte* counter,
-            std::byte* conversion);
+            std::byte* conversion, const ClockSkew& skew = {}, Nanos skewed_since = {});
 
   /// The timestamp for a CQE written now. A later read of the counter is never behind it.
   uint64_t stamp(TimestampFormat format);
@@ -32,6 +33,7 @@ class CoreClock : public ListHook<CoreClock> {
   void refresh(Nanos now);
 
  private:
+  uint64_t true_cycles_at(Nanos time) const;
   uint64_t cycles_at(Nanos time) const;
   void publish(uint64_t cycles);
   void publish_conversion(Nanos now);
@@ -40,6 +42,9 @@ class CoreClock : public ListHook<CoreClock> {
   const TimeSource& time_;
   uint64_t* counter_;
   std::byte* conversion_;
+  double drift_;
+  Nanos skewed_since_;
+  uint64_t offset_ = 0;
   Nanos next_conversion_{};
 };
 

@@ -45,6 +45,9 @@ struct Completion {
   /// mlx4: the data was written over the receive WQE.
   bool data_in_wqe = false;
 
+  /// For the checker: the WQE's ring has gone round, so the program has been reading its CQEs.
+  bool reuses_slot = false;
+
   bool failed() const { return syndrome.status != IBV_WC_SUCCESS; }
 };
 

@@ -19,6 +19,10 @@ struct Doorbell {
 /// The 8 bytes written to a CQ register.
 using ArmDoorbell = std::array<Be32, 2>;
 
+constexpr bool is_before(uint32_t index, uint32_t other) {
+  return static_cast<int32_t>(index - other) < 0;
+}
+
 /// A send ring and the device's place in it. The counters run free, in strides.
 struct SendQueue {
   Ring ring;
@@ -28,6 +32,8 @@ struct SendQueue {
   /// The end of what doorbells have announced.
   uint32_t rung = 0;
   uint16_t last_record = 0;
+  /// How many strides before `rung` the record alone has announced.
+  uint32_t unnamed = 0;
 };
 
 /// What a decoder needs to know of the QP.
@@ -50,6 +56,8 @@ class Format {
  public:
   /// Moves `queue.rung`. Without `doorbell`, the QP's page was rung and its own value may be lost.
   virtual Verdict follow_doorbell(SendQueue& queue, const Doorbell* doorbell) const = 0;
+  /// Whether the program has posted past `queue.rung`.
+  virtual bool has_unrung(const SendQueue& queue) const = 0;
   /// The end of what a QP in error flushes; `oldest` is the first WQE that has not completed.
   virtual uint32_t flush_limit(const SendQueue& queue, uint32_t oldest) const = 0;
   /// Fills `request` from its `bytes`, which hold at least a control segment.

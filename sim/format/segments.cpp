@@ -45,6 +45,14 @@ Verdict check_length(Service service, const WorkRequest& request) {
   }
   const uint32_t limit = service == Service::Ud ? kPortMtu : kMaxMessageSize;
   if (request.length > limit) {
+    const auto empty = std::ranges::find(request.segments, 1U << 31, &Segment::length);
+    if (empty != request.segments.end()) {
+      return broke(Rule::SegmentEmpty, "data segment {} has a byte count of 0, which means 2 GiB{}",
+                   empty - request.segments.begin(),
+                   service == Service::Ud
+                       ? "; or it is the rest of an address vector that lacks its extended flag"
+                       : "");
+    }
     return broke(Rule::MessageTooLong, "the message has {} bytes; {} takes at most {}",
                  request.length, name_of(service), limit);
   }
@@ -59,7 +67,10 @@ uint32_t strides_of(const Ring& ring, uint32_t second_word) {
   return std::min<uint32_t>(divide_rounding_up(size, ring.stride), ring.count);
 }
 
-uint32_t fetch_send_wqe(const Ring& ring, uint32_t index, WqeBytes& bytes) {
+uint32_t fetch_send_wqe(const Ring& ring, uint32_t index, WorkRequest& request) {
+  static_cast<WorkRequestFields&>(request) = {};
+  request.segments.clear();
+  WqeBytes& bytes = request.bytes;
   // No stride is smaller, and most WQEs are no larger.
   using Block = std::array<Be32, 16>;
   const auto head = ring.entry(index).load<Block>();

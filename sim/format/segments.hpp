@@ -11,6 +11,8 @@ namespace hcasim::sim {
 /// Sizes in a WQE count these.
 inline constexpr uint32_t kSegmentSize = 16;
 
+inline constexpr uint32_t kMaxWqeSize = 63 * kSegmentSize;
+
 struct DataSegment {
   Be32 byte_count;
   Be32 lkey;
@@ -47,8 +49,9 @@ constexpr uint32_t claimed_size(uint32_t second_word) {
 /// How many strides the WQE with this second word takes: at least one, at most the ring.
 uint32_t strides_of(const Ring& ring, uint32_t second_word);
 
-/// Copies the send WQE at `index`, across the ring's end if need be, and returns its strides.
-uint32_t fetch_send_wqe(const Ring& ring, uint32_t index, WqeBytes& bytes);
+/// Empties `request` and copies the send WQE at `index` into it, across the ring's end if need be.
+/// Returns its strides.
+uint32_t fetch_send_wqe(const Ring& ring, uint32_t index, WorkRequest& request);
 
 /// Reads the scatter list of a receive WQE.
 void fetch_scatter_list(QueueMemory list, uint32_t size, SegmentList& segments);

@@ -7,6 +7,7 @@
 
 #include "sim/base/bytes.hpp"
 #include "sim/base/profile.hpp"
+#include "sim/format/operation.hpp"
 #include "sim/memory/keys.hpp"
 
 // What a WQE asks for, in terms that are the same for both families.
@@ -21,33 +22,7 @@ constexpr bool is_reliable(Service service) {
 
 const char* name_of(Service service);
 
-enum class Operation : uint8_t {
-  Nop,
-  Send,
-  Write,
-  Read,
-  CompareSwap,
-  FetchAdd,
-  BindWindow,
-  Invalidate,
-};
-
 const char* name_of(Operation operation);
-
-constexpr bool is_atomic(Operation operation) {
-  return operation == Operation::CompareSwap || operation == Operation::FetchAdd;
-}
-
-/// Whether the responder sends data back.
-constexpr bool fetches(Operation operation) {
-  return operation == Operation::Read || is_atomic(operation);
-}
-
-/// Whether nothing goes on the wire.
-constexpr bool is_local(Operation operation) {
-  return operation == Operation::Nop || operation == Operation::BindWindow ||
-         operation == Operation::Invalidate;
-}
 
 /// What the control segment's last word means to the responder.
 enum class Extra : uint8_t { None, Immediate, InvalidateKey };

@@ -41,6 +41,18 @@ class NumberTable {
 
   T* find(uint32_t number) const { return covers(number) ? slot(number) : nullptr; }
 
+  /// Walks the table: the next object from `cursor` on, which starts at 0. Null at the end.
+  T* next(uint32_t& cursor) const {
+    while (cursor / kBlockSize < blocks_.size()) {
+      if (!covers(cursor)) {
+        cursor += kBlockSize;
+      } else if (T* const object = slot(cursor++)) {
+        return object;
+      }
+    }
+    return nullptr;
+  }
+
  private:
   static constexpr uint32_t kBlockSize = Fabric::kBlockSize;
   using Block = std::array<T*, kBlockSize>;

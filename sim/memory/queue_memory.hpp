@@ -19,6 +19,7 @@ class QueueMemory {
   QueueMemory(std::byte* base, bool stays_mapped) : base_(base), stays_mapped_(stays_mapped) {}
 
   QueueMemory at(size_t offset) const { return {base_ + offset, stays_mapped_}; }
+  QueueMemory before(size_t offset) const { return {base_ - offset, stays_mapped_}; }
   bool stays_mapped() const { return stays_mapped_; }
   void prefetch() const { __builtin_prefetch(base_); }
 

@@ -23,6 +23,10 @@ Verdict Mlx4Format::follow_doorbell(SendQueue& queue, const Doorbell* /*doorbell
   return {};
 }
 
+bool Mlx4Format::has_unrung(const SendQueue& queue) const {
+  return end_of_owned(queue) != queue.rung;
+}
+
 uint32_t Mlx4Format::flush_limit(const SendQueue& queue, uint32_t /*oldest*/) const {
   return end_of_owned(queue);
 }

@@ -11,20 +11,34 @@ uint32_t lead(uint32_t position, uint16_t counter) {
   return distance <= kLargestRing ? distance : 0;
 }
 
-/// How far past `queue.rung` the doorbell's own value reaches. It is the head of the last WQE, or
-/// else the next free index with a size of zero.
-uint32_t announced(const SendQueue& queue, const Doorbell& doorbell) {
-  const auto index = static_cast<uint16_t>(doorbell.first_word.get() >> 8);
+/// The block count that a doorbell's own value stands for. The value is the head of the last WQE,
+/// or else the next free index with a size of zero.
+uint16_t reach_of(const Ring& ring, const Doorbell& doorbell) {
   const uint32_t second_word = doorbell.second_word.get();
-  const bool is_wqe_head = claimed_size(second_word) != 0;
-  const uint32_t blocks =
-      lead(queue.rung, index + (is_wqe_head ? strides_of(queue.ring, second_word) : 0));
-  if (blocks == 0 || blocks > queue.ring.count) return 0;
-  if (!is_wqe_head) return blocks;
+  const uint32_t blocks = claimed_size(second_word) != 0 ? strides_of(ring, second_word) : 0;
+  return (doorbell.first_word.get() >> 8) + blocks;
+}
 
-  // We may have taken the register between two 32-bit stores.
-  const auto head = queue.ring.entry(index).load<Doorbell>();
-  return std::memcmp(&head, &doorbell, sizeof head) == 0 ? blocks : 0;
+/// We may have taken the register between two 32-bit stores.
+bool is_whole(const Ring& ring, const Doorbell& doorbell) {
+  if (claimed_size(doorbell.second_word.get()) == 0) return true;
+  const auto head = ring.entry(doorbell.first_word.get() >> 8).load<Doorbell>();
+  return std::memcmp(&head, &doorbell, sizeof head) == 0;
+}
+
+Violation blame_record(const SendQueue& queue) {
+  const uint32_t wanted = queue.rung & 0xffff;
+  const uint32_t record = queue.record.acquire_be32();
+  if (wanted != 0 && (queue.record.before(sizeof record).acquire_be32() & 0xffff) == wanted &&
+      record == 0) {
+    return broke(Rule::DoorbellRecordWord,
+                 "the send count {} is in word 0 of the record, and word 1 is still 0", wanted);
+  }
+  const bool swapped = (boost::endian::endian_reverse(record) & 0xffff) == wanted && record != 0;
+  return broke(
+      Rule::DoorbellRecord, "the doorbell reaches block {}, but the record says {}: {}", wanted,
+      record & 0xffff,
+      swapped ? "it is in host byte order" : "it is short, or is written only after the doorbell");
 }
 
 }  // namespace
@@ -32,16 +46,24 @@ uint32_t announced(const SendQueue& queue, const Doorbell& doorbell) {
 Verdict Mlx5Format::follow_doorbell(SendQueue& queue, const Doorbell* doorbell) const {
   const auto record = static_cast<uint16_t>(queue.record.acquire_be32());
   // A record that the program never writes must not seem to get ahead when the index wraps.
-  if (record != queue.last_record) {
-    queue.last_record = record;
-    queue.rung += lead(queue.rung, record);
-  }
-  const uint32_t unrecorded = doorbell != nullptr ? announced(queue, *doorbell) : 0;
-  if (unrecorded == 0) return {};
+  const uint32_t recorded =
+      std::exchange(queue.last_record, record) != record ? lead(queue.rung, record) : 0;
+  queue.rung += recorded;
+  const uint32_t unnamed = std::exchange(queue.unnamed, 0) + recorded;
+  if (doorbell == nullptr) return {};
 
+  const uint16_t reach = reach_of(queue.ring, *doorbell);
+  if (reach == static_cast<uint16_t>(queue.rung) || !is_whole(queue.ring, *doorbell)) return {};
+  const uint32_t unrecorded = lead(queue.rung, reach);
+  if (unrecorded == 0) queue.unnamed = std::min<uint32_t>(unnamed, uint16_t(queue.rung - reach));
+  if (unrecorded == 0 || unrecorded > queue.ring.count) return {};
   queue.rung += unrecorded;
-  return broke(Rule::DoorbellRecord, "the doorbell reaches block {}, but the record says {}",
-               queue.rung & 0xffff, record);
+  return blame_record(queue);
+}
+
+bool Mlx5Format::has_unrung(const SendQueue& queue) const {
+  const auto record = static_cast<uint16_t>(queue.record.acquire_be32());
+  return record != queue.last_record && lead(queue.rung, record) > 0;
 }
 
 uint32_t Mlx5Format::flush_limit(const SendQueue& queue, uint32_t oldest) const {

@@ -33,13 +33,23 @@ constexpr uint8_t kSmallFence = MLX5_WQE_CTRL_INITIATOR_SMALL_FENCE;
 Verdict check_identity(const WqeContext& context, const ControlSegment& control) {
   const uint32_t second_word = control.qp_and_size.get();
   if (second_word >> 8 != context.qp) {
-    const bool swapped = boost::endian::endian_reverse(second_word) >> 8 == context.qp;
-    return broke(Rule::WqeQpNumber, "the control segment names QP {:#x}{}", second_word >> 8,
-                 swapped ? ", because it is in host byte order" : "");
+    if (boost::endian::endian_reverse(second_word) >> 8 == context.qp) {
+      return broke(Rule::WqeByteOrder, "qpn_ds is {:#010x}, which is right only in host byte order",
+                   second_word);
+    }
+    return broke(Rule::WqeQpNumber, "qpn_ds names QP {:#x}, not this one", second_word >> 8);
   }
   const auto index = static_cast<uint16_t>(control.modifier_index_opcode.get() >> 8);
   if (index != static_cast<uint16_t>(context.index)) {
-    return broke(Rule::WqeIndex, "the control segment has index {}, but this is block {}", index,
+    const uint32_t first_word = control.modifier_index_opcode.get();
+    if ((first_word >> 24) != 0 &&
+        static_cast<uint16_t>(boost::endian::endian_reverse(first_word) >> 8) ==
+            static_cast<uint16_t>(context.index)) {
+      return broke(Rule::WqeByteOrder,
+                   "opmod_idx_opcode is {:#010x}, which is right only in host byte order",
+                   first_word);
+    }
+    return broke(Rule::WqeIndex, "opmod_idx_opcode has index {}, but this is block {}", index,
                  context.index & 0xffff);
   }
   if ((second_word & 0xff) > 0x3f) {

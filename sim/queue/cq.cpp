@@ -14,7 +14,12 @@ constexpr size_t kArmWord = sizeof(uint32_t);
 
 Cq::Cq(Adapter& adapter, const CqConfig& config) : adapter_(adapter), config_(config) {}
 
-Cq::~Cq() { config_.uar->detach(*this); }
+Cq::~Cq() {
+  if (is_linked() && !overrun_ && !config_.ignore_overrun) {
+    if (const Verdict verdict = check_consumer_index()) report(*verdict);
+  }
+  config_.uar->detach(*this);
+}
 
 Status Cq::activate() {
   HCASIM_CHECK(number_.take(adapter_.engine.cqs, *this));
@@ -36,10 +41,7 @@ bool Cq::push(Completion& completion) {
   if (!config_.ignore_overrun && produced_ - consumed_ >= capacity &&
       reread_outstanding() >= capacity) {
     overrun_ = true;
-    adapter_.engine.reporter.report(
-        {adapter_.identity.name, "CQ", number()},
-        broke(Rule::CqOverrun, "entry {} has no room in a ring of {}: the consumer index is {}",
-              produced_ & kIndexMask, capacity, consumed_ & kIndexMask));
+    report(explain_overrun(completion));
     config_.events->on_async_event(IBV_EVENT_CQ_ERR);
     return false;
   }
@@ -49,6 +51,47 @@ bool Cq::push(Completion& completion) {
   if (completion.solicited || completion.failed()) solicited_ = produced_;
   notify_if_due();
   return true;
+}
+
+Verdict Cq::check_consumer_index() {
+  const uint32_t index = config_.record.acquire_be32();
+  const uint32_t swapped = boost::endian::endian_reverse(index);
+  if (index > produced_ && swapped <= produced_) {
+    return broke(Rule::CqIndexOrder,
+                 "the consumer index reads {:#x}, which is {} in host byte order", index, swapped);
+  }
+  if (reread_outstanding() > kIndexMask / 2) {
+    return broke(Rule::CqIndexAhead,
+                 "the consumer index is {}, but only {} entries have been written",
+                 index & kIndexMask, produced_ & kIndexMask);
+  }
+  return {};
+}
+
+Violation Cq::explain_overrun(const Completion& completion) {
+  if (Verdict verdict = check_consumer_index()) return *verdict;
+  if (consumed_ == 0 && completion.reuses_slot) {
+    return broke(
+        Rule::CqIndexUnpublished,
+        "the ring of {} is overrun: the program has reused WQEs, but its consumer index is still 0",
+        config_.ring.count);
+  }
+  return broke(Rule::CqOverrun, "entry {} has no room in a ring of {}: the consumer index is {}",
+               produced_ & kIndexMask, config_.ring.count, consumed_ & kIndexMask);
+}
+
+void Cq::report(const Violation& violation) const {
+  adapter_.engine.reporter.report({adapter_.identity.name, "CQ", number()}, violation);
+}
+
+void Cq::arm_from_doorbell(uint32_t value) {
+  const uint32_t published = config_.record.acquire_be32() & kIndexMask;
+  if (published > UINT16_MAX && (value & kIndexMask) == (published & UINT16_MAX)) {
+    report(broke(Rule::CqArmIndex,
+                 "it is armed at index {}, the low 16 bits of its consumer index {}",
+                 value & kIndexMask, published));
+  }
+  arm(value);
 }
 
 void Cq::arm(uint32_t value) {

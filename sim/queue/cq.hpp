@@ -33,8 +33,8 @@ class Cq : public UarUser {
   /// False if the CQ is in error, as an overrun leaves it.
   bool push(Completion& completion);
 
-  /// Takes the value of an arm record or doorbell.
-  void arm(uint32_t value);
+  /// `value` is what the arm record would hold.
+  void arm_from_doorbell(uint32_t value);
   void arm_from_record();
 
   /// Ends the old ring with a mark; the program then moves the unread entries itself.
@@ -43,7 +43,12 @@ class Cq : public UarUser {
  private:
   /// How many entries the program has yet to consume, by its record.
   uint32_t reread_outstanding();
+  void arm(uint32_t value);
   void notify_if_due();
+  /// What is wrong with the consumer index, whether or not the ring is full.
+  Verdict check_consumer_index();
+  Violation explain_overrun(const Completion& completion);
+  void report(const Violation& violation) const;
 
   Adapter& adapter_;
   CqConfig config_;

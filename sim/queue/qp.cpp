@@ -13,6 +13,7 @@ Qp::Qp(Adapter& adapter, const QpConfig& config, uint32_t borrowed_number)
       responder_(*this) {}
 
 Qp::~Qp() {
+  requester_.audit().on_end();
   if (config_.uar != nullptr) config_.uar->detach(*this);
   responder_.reset();
 }
@@ -28,6 +29,8 @@ void Qp::move_to(ibv_qp_state state) {
     if (state_ != IBV_QPS_ERR) requester_.on_software_error();
     return enter_error();
   }
+  if (state == IBV_QPS_RESET) requester_.audit().on_end();
+  if (state_ == IBV_QPS_RESET && state == IBV_QPS_INIT) requester_.start();
   state_ = state;
   if (state == IBV_QPS_RESET) {
     attributes_ = {};

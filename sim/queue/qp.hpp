@@ -25,7 +25,11 @@ struct QpConfig {
 
   Uar* uar = nullptr;
   Ring send_ring;
+  /// Word 1 of mlx5's record.
   QueueMemory send_record;
+  /// For the checker: nothing of the QP's follows the send ring, and how deep it was asked to be.
+  bool send_ring_is_last = false;
+  uint32_t promised_send_depth = 0;
   Cq* send_cq = nullptr;
   ReceiveQueue receive_queue;
   Srq* srq = nullptr;

@@ -1,5 +1,6 @@
 #include "sim/queue/uar.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 
@@ -26,8 +27,10 @@ bool Uar::Users::poll(Serve find_and_serve) {
     // barrier that a program puts before its doorbell.
     const auto doorbell = std::bit_cast<Value>(value.exchange(0, std::memory_order_acq_rel));
     ++doorbells;
-    left_to_sweep = count;
-    if (UarUser* const served = find_and_serve(doorbell)) served->checked_at_ = doorbells;
+    // While an earlier sweep is owed, this value need not be its queue's latest.
+    const bool is_alone = std::exchange(left_to_sweep, count) == 0;
+    UarUser* const served = find_and_serve(doorbell);
+    if (served != nullptr && is_alone) served->checked_at_ = doorbells;
   }
   return doorbells != before;
 }
@@ -48,6 +51,31 @@ void Uar::add_send_register(std::byte* address) {
 
 void Uar::add_arm_register(std::byte* address) {
   cqs_.registers.push_back(reinterpret_cast<uint64_t*>(address));
+}
+
+void Uar::add_plain_register(std::byte* address) {
+  add_send_register(address);
+  plain_registers_.push_back(qps_.registers.back());
+}
+
+bool Uar::is_quiet() const {
+  return qps_.left_to_sweep == 0 && std::ranges::all_of(qps_.registers, [](uint64_t* address) {
+           return std::atomic_ref(*address).load(std::memory_order_relaxed) == 0;
+         });
+}
+
+void Uar::check_plain_registers() {
+  for (uint64_t* const address : plain_registers_) {
+    // The rest of a control segment and the start of the next one, which are never all zeros.
+    const std::atomic_ref second(address[1]);
+    const std::atomic_ref third(address[2]);
+    if (second == 0 && third == 0) continue;
+    second = third = 0;
+    adapter_.engine.reporter.report(
+        {adapter_.identity.name},
+        broke(Rule::DoorbellSize,
+              "a whole WQE was written to a register whose BlueFlame size is 0"));
+  }
 }
 
 void Uar::attach(Qp& qp) { add(qps_, qp); }
@@ -83,12 +111,13 @@ Cq* Uar::arm(const ArmDoorbell& doorbell) {
   const auto [number, request] = adapter_.format.split(doorbell);
   Cq* const cq = adapter_.engine.cqs.find(number);
   if (cq == nullptr || cq->config().uar != this) return nullptr;
-  cq->arm(request);
+  cq->arm_from_doorbell(request);
   return cq;
 }
 
 bool Uar::poll() {
   const bool rung = qps_.poll<Doorbell>([&](const Doorbell& value) { return ring(value); });
+  if (rung) check_plain_registers();
   const bool armed = cqs_.poll<ArmDoorbell>([&](const ArmDoorbell& value) { return arm(value); });
   return rung || armed;
 }

@@ -32,6 +32,8 @@ class Uar : public ListHook<Uar> {
   /// Each is 8 aligned bytes that the program stores to.
   void add_send_register(std::byte* address);
   void add_arm_register(std::byte* address);
+  /// A send register of a non-cached page, which takes no BlueFlame copy.
+  void add_plain_register(std::byte* address);
 
   void attach(Qp& qp);
   void detach(Qp& qp);
@@ -41,6 +43,8 @@ class Uar : public ListHook<Uar> {
   /// Each returns whether there was anything to do.
   bool poll();
   bool sweep();
+  /// Whether every send doorbell so far has been followed up.
+  bool is_quiet() const;
 
  private:
   struct Users {
@@ -61,10 +65,12 @@ class Uar : public ListHook<Uar> {
   void remove(Users& users, UarUser& user);
   Qp* ring(const Doorbell& doorbell);
   Cq* arm(const ArmDoorbell& doorbell);
+  void check_plain_registers();
 
   Adapter& adapter_;
   Users qps_;
   Users cqs_;
+  std::vector<uint64_t*> plain_registers_;
 };
 
 }  // namespace hcasim::sim

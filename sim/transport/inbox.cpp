@@ -39,6 +39,9 @@ Srq* Inbox::shared_queue() const {
 bool Inbox::claim(const Packet& request) {
   diverted_ = Diverted::No;
   if (claimed_) return true;
+  Faults& faults = qp_.engine().faults;
+  withheld_ = !faults.is_empty() && faults.hits_receive(qp_) != nullptr;
+  if (withheld_) return false;
   xrc_srq_ = qp_.service() == Service::Xrc ? request.transfer.srq : 0;
   Srq* const srq = shared_queue();
   claimed_ = srq != nullptr ? srq->take(wqe_) : queue_.take(wqe_);
@@ -113,6 +116,7 @@ void Inbox::push(Completion& completion) {
   completion.wqe_index = wqe_.index;
   if (qp_.service() != Service::Xrc) {
     completion.user_index = qp_.config().user_index;
+    completion.reuses_slot = qp_.config().srq == nullptr && wqe_.index >= queue_.ring().count;
     qp_.complete(*qp_.config().receive_cq, completion);
   } else if (const Srq* const srq = shared_queue()) {
     completion.user_index = srq->config().user_index;

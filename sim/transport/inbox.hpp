@@ -26,6 +26,8 @@ class Inbox {
   Srq* xrc_srq(uint32_t number) const;
   /// Keeps the WQE of a message that was abandoned. False if none is posted.
   bool claim(const Packet& request);
+  /// Whether the last claim failed by an injected fault.
+  bool was_withheld() const { return withheld_; }
 
   /// Writes `payload` at `offset` of the message. With a verdict, only whole packets have landed.
   Verdict place(const Packet& request, uint64_t offset, const Payload& payload);
@@ -45,6 +47,7 @@ class Inbox {
   Qp& qp_;
   ReceiveQueue queue_;
   bool claimed_ = false;
+  bool withheld_ = false;
   ReceiveWqe wqe_;
   uint32_t xrc_srq_ = 0;
 

@@ -41,6 +41,7 @@ void Multicast::deliver(Packet& packet, Payload& payload) {
     return;
   }
   for (Qp* const member : group->second) {
+    if (!member->adapter().port_is_up) continue;
     if (member->config().block_multicast_loopback && member->number() == packet.source_qp) continue;
     engine_.network.deliver_to(*member, packet, payload);
   }

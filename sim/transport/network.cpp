@@ -37,7 +37,10 @@ Network::Lane Network::open(MemberId to, uint32_t wanted, uint32_t mtu,
                             Fabric::WhenFull when_full) {
   const uint32_t most = std::min(wanted, kLargestRun);
   if (to == MemberId::None) return {State::Gone, most};
-  if (to == engine_.fabric.self()) return {State::Local, most};
+  if (to == engine_.fabric.self()) {
+    const bool must_wait = engine_.wire.is_full() && when_full != Fabric::WhenFull::Keep;
+    return {must_wait ? State::Full : State::Local, most};
+  }
 
   const Fabric::Reservation reservation = engine_.fabric.reserve(
       to, sizeof(Packet) + std::min(most, mtu), sizeof(Packet) + most, when_full);
@@ -49,6 +52,10 @@ Network::Lane Network::open(MemberId to, uint32_t wanted, uint32_t mtu,
 }
 
 bool Network::send(const Lane& lane, Packet& packet, Payload& payload) {
+  if (is_down(packet.source_lid)) {
+    lose(packet, DropReason::PortDown);
+    return true;
+  }
   if (lane.state == State::Local) deliver(engine_.fabric.self(), packet, payload);
   if (lane.state != State::Remote) return true;
 
@@ -73,16 +80,38 @@ bool Network::post(MemberId to, Packet& packet, Payload& payload) {
 void Network::drop(const Packet& request, DropReason reason, uint32_t detail, Qp* receiver) {
   if (is_reliable(request.service)) {
     Packet notice;
-    notice.kind = PacketKind::Dropped;
-    notice.code = static_cast<uint8_t>(reason);
     notice.extra_word = detail;
     notice.psn = request.psn;
-    notice.destination_qp = request.source_qp;
-    post(engine_.fabric.owner_of(request.source_qp), notice);
+    notify(request.source_qp, notice, reason);
   } else if (receiver != nullptr && reason != DropReason::InError) {
     receiver->report(broke(Rule::PacketDropped, "a {} packet from QP {:#x} to this one is lost: {}",
                            name_of(request.service), request.source_qp, explain(reason, detail)));
   }
+}
+
+void Network::lose(const Packet& packet, DropReason reason) {
+  if (is_request(packet.kind)) return drop(packet, reason);
+  Packet notice;
+  notice.set(Packet::kOfResponse);
+  notify(packet.destination_qp, notice, reason);
+}
+
+void Network::notify(uint32_t requester, Packet notice, DropReason reason) {
+  notice.kind = PacketKind::Dropped;
+  notice.code = static_cast<uint8_t>(reason);
+  notice.destination_qp = requester;
+  post(engine_.fabric.owner_of(requester), notice);
+}
+
+void Network::note_port_change() {
+  any_port_is_down_ = !std::ranges::all_of(engine_.adapters, &Adapter::port_is_up);
+}
+
+// Our own notices have no LIDs, and so always pass.
+bool Network::is_down(uint16_t lid) const {
+  if (!any_port_is_down_) return false;
+  const Adapter* const adapter = engine_.adapter_at(lid);
+  return adapter != nullptr && !adapter->port_is_up;
 }
 
 void Network::on_record(MemberId from, Bytes record) {
@@ -94,6 +123,13 @@ void Network::on_record(MemberId from, Bytes record) {
 }
 
 void Network::deliver(MemberId from, Packet& packet, Payload& payload) {
+  if (engine_.wire.is_in_use()) return engine_.wire.carry(from, packet, payload);
+  arrive(from, packet, payload);
+}
+
+void Network::arrive(MemberId from, Packet& packet, Payload& payload) {
+  if (packet.kind < PacketKind::Dropped && is_down(packet.dlid))
+    return lose(packet, DropReason::PortDown);
   if (packet.has(Packet::kRelayed)) return engine_.xrc_relay.on_packet(from, packet, payload);
   if (packet.service == Service::Ud && packet.destination_qp == kMulticastQp) {
     return engine_.multicast.deliver(packet, payload);
@@ -107,12 +143,13 @@ void Network::deliver(MemberId from, Packet& packet, Payload& payload) {
 
 void Network::deliver_to(Qp& qp, Packet& packet, Payload& payload) {
   if (packet.kind == PacketKind::Dropped) {
-    return qp.requester().on_dropped(packet.psn, static_cast<DropReason>(packet.code),
-                                     packet.extra_word);
+    const auto reason = static_cast<DropReason>(packet.code);
+    if (packet.has(Packet::kOfResponse)) return qp.requester().on_response_lost(reason);
+    return qp.requester().on_dropped(packet.psn, reason, packet.extra_word);
   }
   const std::optional<DropReason> refused = check_port(qp, packet);
   if (!is_request(packet.kind)) {
-    if (refused) return qp.requester().on_response_lost();
+    if (refused) return qp.requester().on_response_lost(DropReason::ResponseLost);
     return qp.requester().on_response(packet, payload);
   }
   if (refused) return drop(packet, *refused, qp.adapter().identity.lid, &qp);

@@ -36,6 +36,11 @@ class Network final : public Fabric::Receiver {
 
   /// Loses a request as hardware would, and tells its sender or the user why.
   void drop(const Packet& request, DropReason reason, uint32_t detail = 0, Qp* receiver = nullptr);
+  /// The same for any packet that an injected fault hits.
+  void lose(const Packet& packet, DropReason reason);
+  /// The end of the wire.
+  void arrive(MemberId from, Packet& packet, Payload& payload);
+  void note_port_change();
   /// Hands a packet to `qp`, if the checks of the port let it through.
   void deliver_to(Qp& qp, Packet& packet, Payload& payload);
 
@@ -44,7 +49,11 @@ class Network final : public Fabric::Receiver {
  private:
   void deliver(MemberId from, Packet& packet, Payload& payload);
 
+  void notify(uint32_t requester, Packet notice, DropReason reason);
+  bool is_down(uint16_t lid) const;
+
   Engine& engine_;
+  bool any_port_is_down_ = false;
 };
 
 }  // namespace hcasim::sim

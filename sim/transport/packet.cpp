@@ -65,6 +65,8 @@ std::string explain(DropReason reason, uint32_t detail) {
     case DropReason::PsnAhead: return text("that QP expects the earlier PSN {:#x}", detail);
     case DropReason::PsnBehind: return text("that QP expects the later PSN {:#x}", detail);
     case DropReason::PeerDead: return "its process has ended";
+    case DropReason::PortDown: return "a port has been taken down";
+    case DropReason::Injected: return "its packets are being dropped or delayed";
   }
   return "it was dropped";
 }

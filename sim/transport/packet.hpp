@@ -54,6 +54,8 @@ enum class DropReason : uint8_t {
   PsnAhead,
   PsnBehind,
   PeerDead,
+  PortDown,
+  Injected,
 };
 
 /// `detail` is the value that the receiver expected, where there is one.
@@ -70,6 +72,8 @@ struct BaseHeader {
     /// Sent again only to learn whether the peer is still there.
     kProbe = 1 << 5,
     kRelayed = 1 << 6,
+    /// With Dropped: it was an answer, so the PSN is not the request's.
+    kOfResponse = 1 << 7,
   };
 
   PacketKind kind = PacketKind::Ack;

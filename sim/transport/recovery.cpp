@@ -25,9 +25,9 @@ Nanos rnr_delay(uint8_t timer) {
 
 Syndrome syndrome_of(NakCode code) {
   switch (code) {
-    case NakCode::Access: return {IBV_WC_REM_ACCESS_ERR, 0x88};
-    case NakCode::Operation: return {IBV_WC_REM_OP_ERR, 0x89};
-    default: return {IBV_WC_REM_INV_REQ_ERR, 0x8a};
+    case NakCode::Access: return usual_syndrome(IBV_WC_REM_ACCESS_ERR);
+    case NakCode::Operation: return usual_syndrome(IBV_WC_REM_OP_ERR);
+    default: return usual_syndrome(IBV_WC_REM_INV_REQ_ERR);
   }
 }
 
@@ -67,7 +67,7 @@ void Requester::on_response(const Packet& response, Payload& payload) {
     on_answer(response, payload, packet);
   } else if (packet == acknowledged_) {
     if (response.kind == PacketKind::Nak) on_nak(response, payload);
-    if (response.kind == PacketKind::RnrNak) on_rnr_nak(response.code);
+    if (response.kind == PacketKind::RnrNak) on_rnr_nak(response);
   }
 }
 
@@ -89,7 +89,13 @@ void Requester::on_progress(uint64_t acknowledged) {
   retries_ = rnr_retries_ = 0;
   progressed_ = true;
   silence_.reset();
+  ++qp_.engine().progress;
   if (next_ < acknowledged_) rewind();
+  // Now, since a later packet may tell the program that its buffers are free.
+  if (audit_.remembers_any()) {
+    const Task* const oldest = oldest_unfinished();
+    audit_.release_before(oldest != nullptr ? oldest->index : queue_.fetched);
+  }
 }
 
 void Requester::on_answer(const Packet& response, Payload& payload, uint64_t first) {
@@ -138,21 +144,31 @@ void Requester::on_nak(const Packet& nak, Payload& detail) {
   }
 }
 
-void Requester::on_rnr_nak(uint8_t timer) {
+void Requester::on_rnr_nak(const Packet& nak) {
   const QpAttributes& attributes = qp_.attributes();
   Task* const task = oldest_unfinished();
   if (task == nullptr || waits_after_rnr_) return;
   rewind();
   if (attributes.rnr_retry_count != kRnrRetryForever &&
       rnr_retries_++ >= attributes.rnr_retry_count) {
-    return fail(*task, broke(Rule::RnrRetryExceeded, "QP {:#x} had no receive posted in {} tries",
-                             attributes.remote_qp, rnr_retries_));
+    const Rule rule = nak.rule == Rule::FaultInjected ? nak.rule : Rule::RnrRetryExceeded;
+    return fail(*task,
+                broke(rule, "QP {:#x} had no receive posted, and rnr_retry is {}",
+                      attributes.remote_qp, attributes.rnr_retry_count),
+                usual_syndrome(IBV_WC_RNR_RETRY_EXC_ERR));
+  }
+  if (nak.code == 0) {
+    qp_.report(broke(Rule::RnrTimerLongest,
+                     "QP {:#x} had no receive posted, and its min_rnr_timer of 0 means 655 ms",
+                     attributes.remote_qp),
+               task);
   }
   waits_after_rnr_ = true;
-  qp_.engine().scheduler.start_timer(qp_, qp_.engine().time.now() + rnr_delay(timer));
+  qp_.engine().scheduler.start_timer(qp_, qp_.engine().time.now() + rnr_delay(nak.code));
 }
 
 void Requester::on_dropped(Psn psn, DropReason reason, uint32_t detail) {
+  was_disturbed_ |= reason == DropReason::Injected || reason == DropReason::PortDown;
   if (acknowledged_ == sent_ || psn != Psn(acknowledged_) || silence_ || waits_after_rnr_) return;
   silence_ = {reason, detail};
   start_ack_timer();
@@ -191,9 +207,12 @@ void Requester::retry(const Silence& cause) {
   const QpAttributes& attributes = qp_.attributes();
   Task* const task = oldest_unfinished();
   if (task != nullptr && retries_++ >= attributes.retry_count) {
-    fail(*task, broke(Rule::RetryExceeded, "QP {:#x} at LID {:#x} did not answer PSN {:#x}: {}",
-                      attributes.remote_qp, attributes.path.dlid, Psn(acknowledged_).value(),
-                      explain(cause.reason, cause.detail)));
+    fail(*task,
+         broke(was_disturbed_ ? Rule::FaultInjected : Rule::RetryExceeded,
+               "QP {:#x} at LID {:#x} did not answer PSN {:#x}: {}", attributes.remote_qp,
+               attributes.path.dlid, Psn(acknowledged_).value(),
+               explain(cause.reason, cause.detail)),
+         usual_syndrome(IBV_WC_RETRY_EXC_ERR));
   }
   rewind();
 }

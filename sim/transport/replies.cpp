@@ -56,8 +56,8 @@ void Replies::report_gap(Psn expected) {
   status_ = {PacketKind::Nak, expected, static_cast<uint8_t>(NakCode::Sequence)};
 }
 
-void Replies::report_not_ready(Psn psn) {
-  status_ = {PacketKind::RnrNak, psn, qp_.attributes().min_rnr_timer};
+void Replies::report_not_ready(Psn psn, bool is_injected) {
+  status_ = {PacketKind::RnrNak, psn, qp_.attributes().min_rnr_timer, {}, is_injected};
 }
 
 void Replies::refuse(Psn psn, NakCode code, Violation violation) {
@@ -112,8 +112,7 @@ bool Replies::send_answer(Answer& answer) {
     if (resolved.length < use.length) {
       if (read.is_duplicate) {
         // The requester may have had the answer long ago, so this must not take the QP down.
-        packet.source_qp = packet.destination_qp;
-        engine.network.drop(packet, DropReason::ResponseLost);
+        engine.network.lose(packet, DropReason::ResponseLost);
       } else {
         refuse(read.psn, NakCode::Access, engine.keys.refusal(read.user, use));
         qp_.raise(IBV_EVENT_QP_ACCESS_ERR);
@@ -141,6 +140,7 @@ void Replies::send_status() {
   Packet packet = qp_.make_packet(status.kind);
   packet.psn = status.psn;
   packet.code = status.code;
+  if (status.is_injected) packet.rule = Rule::FaultInjected;
   Bytes detail;
   if (status.violation) {
     packet.rule = status.violation->rule;

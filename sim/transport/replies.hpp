@@ -38,7 +38,7 @@ class Replies {
   /// Each replaces an earlier one that has not gone out, since it covers that.
   void acknowledge(Psn psn);
   void report_gap(Psn expected);
-  void report_not_ready(Psn psn);
+  void report_not_ready(Psn psn, bool is_injected);
   void refuse(Psn psn, NakCode code, Violation violation);
   /// Acknowledges, unless a NAK says more.
   void acknowledge_duplicate(Psn newest);
@@ -60,6 +60,7 @@ class Replies {
     Psn psn;
     uint8_t code = 0;
     Verdict violation;
+    bool is_injected = false;
   };
 
   /// False if the link is full.

@@ -19,8 +19,6 @@ constexpr uint64_t kPacketsInFlight = 1U << 21;
 /// What mlx5 gives the oldest WQE when software moves its QP to the error state.
 constexpr Syndrome kInterrupted{IBV_WC_WR_FLUSH_ERR, 0xf5};
 
-constexpr bool is_before(uint32_t a, uint32_t b) { return static_cast<int32_t>(a - b) < 0; }
-
 PacketKind packet_kind_of(Operation operation) {
   switch (operation) {
     case Operation::Write: return PacketKind::Write;
@@ -47,12 +45,23 @@ void Requester::reset() {
   cursor_ = tasks_.end();
   queue_ = {.ring = qp_.config().send_ring, .record = qp_.config().send_record};
   reads_in_flight_ = retries_ = rnr_retries_ = epoch_ = 0;
-  waits_after_rnr_ = progressed_ = flushing_ = false;
+  waits_after_rnr_ = progressed_ = flushing_ = was_disturbed_ = false;
+  audit_.reset();
+  gate_.reset();
   probe_ = 0;
   first_flush_.reset();
   silence_.reset();
   relay_ = MemberId::None;
   set_next_psn({});
+}
+
+void Requester::start() {
+  if (qp_.adapter().profile().family != Family::Mlx5 || queue_.ring.count == 0) return;
+  const uint32_t record = queue_.record.acquire_be32();
+  queue_.last_record = record;
+  if (record == 0) return;
+  qp_.report(
+      broke(Rule::DoorbellRecordDirty, "the send count is {:#x} as the QP leaves RESET", record));
 }
 
 void Requester::set_next_psn(Psn psn) {
@@ -63,8 +72,14 @@ void Requester::set_next_psn(Psn psn) {
 bool Requester::follow_doorbell(const Doorbell* doorbell) {
   // Both lines were just written by another core, so let the two misses overlap.
   if (doorbell != nullptr) queue_.ring.entry(queue_.fetched).prefetch();
+  const uint32_t rung_before = queue_.rung;
   if (const Verdict verdict = qp_.adapter().format.follow_doorbell(queue_, doorbell)) {
     qp_.report(*verdict);
+  }
+  if (Engine& engine = qp_.engine(); engine.pacing.is_active() && queue_.rung != rung_before) {
+    if (!gate_) gate_ = std::make_unique<FetchGate>(engine.scheduler, qp_);
+    gate_->close(rung_before, engine.pacing.fetch_time(engine.time.now()));
+    audit_.remember_from(oldest_index());
   }
   return queue_.fetched != queue_.rung;
 }
@@ -83,8 +98,14 @@ bool Requester::run() {
   }
 
   if (!tasks_.empty()) {
+    audit_.remember_from(oldest_index());
     if (!qp_.has_timer()) start_ack_timer();
-  } else if (qp_.state() == IBV_QPS_SQD && std::exchange(qp_.attributes().report_drained, false)) {
+    return worked;
+  }
+  qp_.cancel_timer();
+  waits_after_rnr_ = false;
+  if (queue_.fetched == queue_.rung) audit_.on_idle();
+  if (qp_.state() == IBV_QPS_SQD && std::exchange(qp_.attributes().report_drained, false)) {
     qp_.raise(IBV_EVENT_SQ_DRAINED);
   }
   return worked;
@@ -98,24 +119,20 @@ bool Requester::fetch() {
   cursor_ = std::prev(tasks_.end());
 
   Task& task = tasks_.back();
-  WorkRequest& request = task.request;
-  static_cast<WorkRequestFields&>(request) = {};
-  request.segments.clear();
+  const WorkRequest& request = task.request;
   task.index = queue_.fetched;
-  queue_.fetched += fetch_send_wqe(queue_.ring, task.index, request.bytes);
+  queue_.fetched += fetch_send_wqe(queue_.ring, task.index, task.request);
   if (is_before(queue_.rung, queue_.fetched)) queue_.rung = queue_.fetched;
-
   task.started = false;
   task.fault.reset();
+  if (Verdict verdict = decode(task)) fail(task, std::move(*verdict));
+  if (!flushing_) {
+    audit_.on_fetch(task);
+    if (!task.fault && !qp_.engine().faults.is_empty()) inject_fault(task);
+  }
+
   task.first_packet = assigned_;
-  const WqeContext context{qp_.service(), qp_.number(), qp_.config().pd, task.index};
-  if (Verdict verdict = qp_.adapter().format.decode(context, request)) {
-    fail(task, std::move(*verdict));
-  } else if (request.destination.global &&
-             request.destination.gid_index >= qp_.adapter().profile().gid_table_length) {
-    fail(task, broke(Rule::WqeAddressVector, "the port has no GID of index {}",
-                     request.destination.gid_index));
-  } else if (!is_local(request.operation)) {
+  if (!task.fault && !is_local(request.operation)) {
     assigned_ += packets_for(request.length, qp_.attributes().mtu_log2);
   }
   task.end_packet = assigned_;
@@ -124,12 +141,29 @@ bool Requester::fetch() {
   return true;
 }
 
+Verdict Requester::decode(Task& task) {
+  const WqeContext context{qp_.service(), qp_.number(), qp_.config().pd, task.index};
+  if (Verdict verdict = qp_.adapter().format.decode(context, task.request)) return verdict;
+  const AddressVector& vector = task.request.destination;
+  if (vector.global && vector.gid_index >= qp_.adapter().profile().gid_table_length) {
+    return broke(Rule::WqeAddressVector, "the port has no GID of index {}", vector.gid_index);
+  }
+  return {};
+}
+
+void Requester::inject_fault(Task& task) {
+  if (const Fault* const fault = qp_.engine().faults.hits_wqe(qp_, task.request.operation)) {
+    fail(task, broke(Rule::FaultInjected, "the WQE is made to fail"),
+         usual_syndrome(fault->status));
+  }
+}
+
 uint32_t Requester::send_next() {
   const ibv_qp_state state = qp_.state();
   if ((state != IBV_QPS_RTS && state != IBV_QPS_SQD) || waits_after_rnr_) return 0;
   if (cursor_ == tasks_.end()) {
     if (state != IBV_QPS_RTS || assigned_ - acknowledged_ >= kPacketsInFlight) return 0;
-    if (!fetch()) return 0;
+    if ((gate_ && gate_->holds(queue_.fetched)) || !fetch()) return 0;
     // Let the caller retire it, if it is the oldest.
     if (cursor_->fault) return 1;
   }
@@ -231,7 +265,7 @@ void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& pay
 
   Engine& engine = qp_.engine();
   if (qp_.service() == Service::Ud && packet.destination_qp == kMulticastQp) {
-    engine.multicast.send(packet, payload);
+    if (qp_.adapter().port_is_up) engine.multicast.send(packet, payload);
   } else if (lane.state == LaneState::Gone) {
     const bool existed = engine.fabric.owner_of(packet.destination_qp) != MemberId::None;
     on_dropped(packet.psn, existed ? DropReason::PeerDead : DropReason::NoSuchQp, 0);
@@ -315,12 +349,15 @@ void Requester::complete_oldest(Syndrome syndrome) {
   const Task& task = tasks_.front();
   const WorkRequest& request = task.request;
   if (task.started && fetches(request.operation)) --reads_in_flight_;
+  if (audit_.remembers_any()) audit_.release_before(task.index + 1);
+  ++qp_.engine().progress;
   if (request.signaled || syndrome.status != IBV_WC_SUCCESS) {
     Completion completion{.syndrome = syndrome,
                           .user_index = qp_.config().user_index,
                           .wqe_index = static_cast<uint16_t>(task.index),
                           .opcode = request.opcode,
-                          .byte_count = static_cast<uint32_t>(request.length)};
+                          .byte_count = static_cast<uint32_t>(request.length),
+                          .reuses_slot = task.index >= queue_.ring.count};
     if (task.scatters_to_cqe && !completion.failed()) {
       completion.scattered = {task.answer.data(), request.length};
     }
@@ -348,7 +385,6 @@ bool Requester::flush() {
   // Whatever follows the first unfinished WQE is flushed, even if it has had its effect.
   acknowledged_ = 0;
 
-  const auto oldest_index = [&] { return tasks_.empty() ? queue_.fetched : tasks_.front().index; };
   const uint32_t limit = qp_.adapter().format.flush_limit(queue_, oldest_index());
   queue_.rung = is_before(queue_.fetched, limit) ? limit : queue_.fetched;
   uint32_t flushed = 0;

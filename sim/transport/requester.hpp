@@ -1,9 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
+#include "sim/check/send_audit.hpp"
 #include "sim/fabric/fabric.hpp"
 #include "sim/format/format.hpp"
+#include "sim/transport/fetch_gate.hpp"
 #include "sim/transport/mapping.hpp"
 #include "sim/transport/network.hpp"
 #include "sim/transport/task.hpp"
@@ -21,6 +24,9 @@ class Requester {
   explicit Requester(Qp& qp);
 
   void reset();
+  /// The QP leaves RESET, so its record must be clean.
+  void start();
+  SendAudit& audit() { return audit_; }
   Psn next_psn() const { return Psn(assigned_); }
   void set_next_psn(Psn psn);
   bool is_draining() const { return !tasks_.empty(); }
@@ -33,7 +39,7 @@ class Requester {
   void on_software_error();
   void on_response(const Packet& response, Payload& payload);
   void on_dropped(Psn psn, DropReason reason, uint32_t detail);
-  void on_response_lost() { on_dropped(Psn(acknowledged_), DropReason::ResponseLost, 0); }
+  void on_response_lost(DropReason reason) { on_dropped(Psn(acknowledged_), reason, 0); }
   void on_timer();
 
  private:
@@ -44,6 +50,8 @@ class Requester {
 
   // Sending
   bool fetch();
+  Verdict decode(Task& task);
+  void inject_fault(Task& task);
   /// Returns what the step cost, in packets, or 0 if the requester must wait.
   uint32_t send_next();
   bool may_start(const Task& task);
@@ -58,6 +66,7 @@ class Requester {
 
   // Completing
   bool is_finished(const Task& task) const;
+  uint32_t oldest_index() const { return tasks_.empty() ? queue_.fetched : tasks_.front().index; }
   bool retire();
   void complete_oldest(Syndrome syndrome);
   void fail(Task& task, Violation violation, std::optional<Syndrome> syndrome = {});
@@ -69,13 +78,16 @@ class Requester {
   void on_progress(uint64_t acknowledged);
   void on_answer(const Packet& response, Payload& payload, uint64_t first);
   void on_nak(const Packet& nak, Payload& detail);
-  void on_rnr_nak(uint8_t timer);
+  void on_rnr_nak(const Packet& nak);
   void retry(const Silence& cause);
   void rewind();
   void start_ack_timer();
 
   Qp& qp_;
   SendQueue queue_;
+  SendAudit audit_{qp_, queue_};
+  /// Only while pacing is active.
+  std::unique_ptr<FetchGate> gate_;
   TaskList tasks_;
   /// The task whose packets go next.
   TaskList::iterator cursor_;
@@ -94,6 +106,8 @@ class Requester {
   /// The oldest packet of the last probe.
   uint64_t probe_ = 0;
   bool flushing_ = false;
+  /// An injected fault has hit our packets, so running out of retries is not the program's doing.
+  bool was_disturbed_ = false;
   /// Why the QP is in error, for the CQE of the first WQE that is flushed.
   std::optional<Syndrome> first_flush_;
   /// Set once it is known that the oldest packet will get no answer.

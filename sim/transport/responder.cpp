@@ -370,10 +370,11 @@ void Responder::accept(const Packet& request, const Payload& payload, Message me
 void Responder::not_ready(const Packet& request) {
   if (!is_reliable(qp_.service())) {
     message_.reset();
-    return qp_.engine().network.drop(request, DropReason::NoReceive, 0, &qp_);
+    return qp_.engine().network.drop(request, DropReason::NoReceive, 0,
+                                     inbox_.was_withheld() ? nullptr : &qp_);
   }
   awaits_resend_ = true;
-  replies_.report_not_ready(expected_);
+  replies_.report_not_ready(expected_, inbox_.was_withheld());
   replies_.send_promptly();
 }
 

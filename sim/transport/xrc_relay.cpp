@@ -95,9 +95,8 @@ void XrcRelay::on_packet(MemberId from, Packet& packet, Payload& payload) {
 void XrcRelay::serve(MemberId from, Packet& request, Payload& payload) {
   const std::pair key(from, request.destination_qp);
   if (!stand_ins_.contains(key)) {
-    const auto adapter = std::ranges::find(engine_.adapters, request.dlid,
-                                           [](const Adapter& each) { return each.identity.lid; });
-    if (adapter == engine_.adapters.end()) {
+    Adapter* const adapter = engine_.adapter_at(request.dlid);
+    if (adapter == nullptr) {
       return engine_.network.drop(request, DropReason::NoSuchQp);
     }
     // A process that was killed could not dismiss its stand-ins.

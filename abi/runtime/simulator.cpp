@@ -1,0 +1,128 @@
+#include "abi/runtime/simulator.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+namespace hcasim::abi {
+namespace {
+
+/// Guards what a fork must find at rest. A child leaves all else of its parent's alone.
+std::mutex state_mutex;
+Simulator* inherited = nullptr;
+
+}  // namespace
+
+void begin_chaos(sim::Engine& engine, uint64_t seed) {
+  engine.pacing.begin_chaos(seed);
+  skew_clocks(engine, sim::Pacing::chaotic_clock(seed));
+}
+
+void skew_clocks(sim::Engine& engine, const sim::ClockSkew& skew) {
+  engine.clock_skew = skew;
+  engine.skewed_since = engine.time.now();
+}
+
+std::atomic<Simulator*> Simulator::current_{nullptr};
+
+Simulator::Simulator(Machine& machine)
+    : machine_(machine),
+      strictness_(machine.config()),
+      reporter_([this](const sim::Report& report) {
+        print_error(report.text);
+        strictness_.note(report.rule);
+      }),
+      threaded_(*this, Runtime::Mode::Threaded, machine.fabric(), time_) {
+  for (const sim::Rule rule : config().silenced) reporter_.silence(rule, true);
+  sim::Engine& engine = threaded_.engine();
+  engine.faults.seed(config().chaos.value_or(0));
+  for (const sim::Fault& fault : config().faults) engine.faults.add(fault);
+  if (config().chaos) begin_chaos(engine, *config().chaos);
+  if (config().clock) skew_clocks(engine, *config().clock);
+}
+
+Result<Simulator*> Simulator::get() {
+  if (Simulator* const simulator = current()) return simulator;
+  HCASIM_TRY(machine, Machine::get());
+  static std::once_flag once;
+  std::call_once(once, install_fork_handlers);
+  sim::install_fault_guard();
+
+  const std::lock_guard lock(state_mutex);
+  if (Simulator* const simulator = current()) return simulator;
+  std::unique_ptr<Simulator> simulator(new Simulator(*machine));
+  HCASIM_CHECK(simulator->threaded_.start());
+  simulator->inherited_ = std::exchange(inherited, nullptr);
+  current_ = simulator.get();
+  machine->at_exit(stop_at_exit);
+  return simulator.release();
+}
+
+void Simulator::install_fork_handlers() {
+  pthread_atfork([] { state_mutex.lock(); }, [] { state_mutex.unlock(); },
+                 [] {
+                   if (Simulator* const parents = current_.exchange(nullptr)) {
+                     parents->arena_.make_private();
+                     inherited = parents;
+                   }
+                   state_mutex.unlock();
+                 });
+}
+
+void Simulator::stop_at_exit() {
+  Simulator& simulator = *current();
+  if (simulator.threaded_.stop([](Simulator& self) { self.machine_.fabric().leave(); })) {
+    if (const std::string summary = simulator.reporter_.summary(); !summary.empty()) {
+      print_error(summary);
+    }
+  }
+  simulator.strictness_.enforce_at_exit();
+}
+
+std::shared_ptr<ManualWorld> Simulator::manual() const {
+  const std::lock_guard lock(state_mutex);
+  return manual_;
+}
+
+std::shared_ptr<Runtime> Simulator::active() {
+  const std::shared_ptr<ManualWorld> world = manual();
+  // The threaded one needs no owner.
+  return {world, world ? &world->runtime() : &threaded_};
+}
+
+Status Simulator::begin_manual(uint64_t seed) {
+  const std::lock_guard lock(state_mutex);
+  if (manual_) return Error{EALREADY, "manual mode has already begun"};
+  manual_ = std::make_shared<ManualWorld>(*this, seed);
+  return {};
+}
+
+Status Simulator::end_manual() {
+  const std::lock_guard lock(state_mutex);
+  if (!manual_) return Error{EINVAL, "manual mode has not begun"};
+  if (manual_.use_count() > 1) return Error{EBUSY, "a device opened in manual mode is still open"};
+  manual_.reset();
+  return {};
+}
+
+void* Simulator::allocate_ring(size_t size) noexcept try {
+  const std::lock_guard lock(state_mutex);
+  return arena_.allocate(size);
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+void Simulator::free_ring(void* memory) noexcept try {
+  const ProgramThreadGuard thread;
+  const std::lock_guard lock(state_mutex);
+  arena_.free(memory);
+} catch (const std::bad_alloc&) {
+  // The memory is given back, and only its address is lost.
+}
+
+Result<sim::QueueMemory> Simulator::pin_ring(uint64_t address, size_t size) {
+  const std::lock_guard lock(state_mutex);
+  return arena_.pin(address, size);
+}
+
+}  // namespace hcasim::abi

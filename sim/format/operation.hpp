@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+namespace hcasim::sim {
+
+enum class Operation : uint8_t {
+  Nop,
+  Send,
+  Write,
+  Read,
+  CompareSwap,
+  FetchAdd,
+  BindWindow,
+  Invalidate,
+};
+
+constexpr bool is_atomic(Operation operation) {
+  return operation == Operation::CompareSwap || operation == Operation::FetchAdd;
+}
+
+/// Whether the responder sends data back.
+constexpr bool fetches(Operation operation) {
+  return operation == Operation::Read || is_atomic(operation);
+}
+
+/// Whether nothing goes on the wire.
+constexpr bool is_local(Operation operation) {
+  return operation == Operation::Nop || operation == Operation::BindWindow ||
+         operation == Operation::Invalidate;
+}
+
+}  // namespace hcasim::sim
