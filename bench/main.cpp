@@ -61,8 +61,9 @@ class Collector : public benchmark::ConsoleReporter {
   void ReportRuns(const std::vector<Run>& runs) override {
     for (const Run& run : runs) {
       if (run.run_type == Run::RT_Iteration) {
-        samples_[run.run_name.function_name].push_back(run.real_accumulated_time /
-                                                       double(run.iterations));
+        Series& series = samples_[run.run_name.function_name];
+        series.seconds_per_operation.push_back(run.real_accumulated_time / double(run.iterations));
+        if (run.cpu_accumulated_time < 0.9 * run.real_accumulated_time) ++series.preempted;
       } else if (run.aggregate_name == "median") {
         ConsoleReporter::ReportRuns({run});
       }

@@ -12,7 +12,7 @@
 namespace hcasim::bench {
 namespace {
 
-constexpr const char* kToolIterations = "20000";
+constexpr const char* kToolIterations = "5000";
 
 /// A benchmark that moved nothing has no result.
 void require(bool delivered) {
@@ -105,7 +105,7 @@ Measure ucx_tcp_latency(size_t bytes) {
     constexpr size_t kMedianColumn = 1;
     time_by_tool(state, kMedianColumn,
                  {"ucx_perftest", "-t", "tag_lat", "-f", "-s", std::to_string(bytes), "-n",
-                  kToolIterations, "-w", "1000"},
+                  kToolIterations, "-w", "500"},
                  {{"UCX_TLS", "tcp"}, {"UCX_NET_DEVICES", "lo"}});
   };
   return {fmt::format("ucx_tcp/tag_lat_{}B", bytes), run, true};

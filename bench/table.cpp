@@ -12,9 +12,13 @@ struct Summary {
   double median;
   /// The distance between the quartiles, as a share of the median.
   double spread;
+  /// The median then times the scheduler, and a slowed reference would meet any target.
+  bool mostly_preempted;
 };
 
-Summary summarize(std::vector<double> values, const Unit& unit) {
+Summary summarize(const Measure& measure, const Samples& samples, const Unit& unit) {
+  const Series& series = samples.at(measure.name);
+  std::vector<double> values = series.seconds_per_operation;
   for (double& value : values) value = unit.from_seconds(value);
   std::sort(values.begin(), values.end());
   const auto quantile = [&](double share) {
@@ -22,7 +26,8 @@ Summary summarize(std::vector<double> values, const Unit& unit) {
     const double below = std::floor(position);
     return std::lerp(values[size_t(below)], values[size_t(std::ceil(position))], position - below);
   };
-  return {quantile(0.5), (quantile(0.75) - quantile(0.25)) / quantile(0.5)};
+  return {quantile(0.5), (quantile(0.75) - quantile(0.25)) / quantile(0.5),
+          !measure.timed_by_tool && 2 * series.preempted >= values.size()};
 }
 
 using Cells = std::vector<std::string>;
@@ -49,12 +54,15 @@ bool print_table(const std::vector<Row>& rows, const Samples& samples) {
   bool all_met = true;
   for (const Row& row : rows) {
     if (!samples.contains(row.subject.name) || !samples.contains(row.reference.name)) continue;
-    const Summary subject = summarize(samples.at(row.subject.name), row.unit);
-    const Summary reference = summarize(samples.at(row.reference.name), row.unit);
+    const Summary subject = summarize(row.subject, samples, row.unit);
+    const Summary reference = summarize(row.reference, samples, row.unit);
     const double ratio = subject.median / reference.median;
 
     std::string verdict = "none";
-    if (row.target) {
+    if (subject.mostly_preempted || reference.mostly_preempted) {
+      all_met = false;
+      verdict = "VOID: machine busy";
+    } else if (row.target) {
       const bool met = row.unit.is_rate ? ratio >= *row.target : ratio <= *row.target;
       all_met = all_met && met;
       verdict = fmt::format("{} {:.1f}: {}", row.unit.is_rate ? ">=" : "<=", *row.target,

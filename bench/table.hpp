@@ -30,8 +30,15 @@ struct Row {
   std::optional<double> target;
 };
 
-/// Seconds per operation in each repetition, by the measure's name.
-using Samples = std::map<std::string, std::vector<double>>;
+/// The repetitions of one measure.
+struct Series {
+  std::vector<double> seconds_per_operation;
+  /// Those in which the timing thread lost its core for more than a tenth of the time.
+  size_t preempted = 0;
+};
+
+/// By the measure's name.
+using Samples = std::map<std::string, Series>;
 
 /// Prints, as Markdown, the rows whose two measures ran. Returns whether they met their targets.
 bool print_table(const std::vector<Row>& rows, const Samples& samples);
