@@ -30,7 +30,10 @@ Nanos Pacing::fetch_time(Nanos now) {
 }
 
 Nanos Pacing::arrival_time(Nanos now, uint16_t source_lid, uint32_t profile_gbps, uint32_t bytes) {
-  if (timing_ && profile_gbps != 0) {
+  if (timing_ && profile_gbps != 0 && bytes == 0) {
+    // An ACK slips in between the packets of other QPs, however many wait.
+    now += timing_->wire;
+  } else if (timing_ && profile_gbps != 0) {
     Link& link = links_[source_lid];
     if (link.free_at < now) link = {now};
     const uint32_t gbps = timing_->link_gbps != 0 ? timing_->link_gbps : profile_gbps;
