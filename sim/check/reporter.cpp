@@ -25,7 +25,9 @@ void Reporter::report(const Subject& subject, const Violation& violation,
   if (tally.silent) return;
   ++tally.count;
   const auto known = std::ranges::find_if(reports_, [&](const Report& report) {
-    return report.rule == violation.rule && report.object == subject.number;
+    // What is said of an adapter has no object to be told apart by.
+    return report.rule == violation.rule && report.object == subject.number &&
+           (!subject.kind.empty() || report.detail == violation.detail);
   });
   if (known != reports_.end()) {
     ++known->count;

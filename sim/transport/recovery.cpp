@@ -88,6 +88,8 @@ void Requester::on_progress(uint64_t acknowledged) {
   acknowledged_ = acknowledged;
   retries_ = rnr_retries_ = 0;
   progressed_ = true;
+  // A fault that has been recovered from must not take the blame for a later silence.
+  if (acknowledged_ == sent_) was_disturbed_ = false;
   silence_.reset();
   ++qp_.engine().progress;
   if (next_ < acknowledged_) rewind();
