@@ -40,12 +40,13 @@ Result<std::pair<double, std::string>> parse_quantity(std::string_view word,
   if (failure != std::errc() || !std::isfinite(number)) {
     return Error{EINVAL, text("{} is not {}", in_quotes(word), what)};
   }
-  return std::pair(number, std::string(end, digits.end()));
+  return std::pair(number, std::string(trimmed({end, digits.end()})));
 }
 
 Result<Nanos> parse_time(std::string_view word) {
-  constexpr std::array<Named<double>, 5> kUnits{
-      {{"ns", 1}, {"us", 1e3}, {"µs", 1e3}, {"ms", 1e6}, {"s", 1e9}}};
+  // The micro sign and the Greek letter look the same.
+  constexpr std::array<Named<double>, 6> kUnits{
+      {{"ns", 1}, {"us", 1e3}, {"\u00b5s", 1e3}, {"\u03bcs", 1e3}, {"ms", 1e6}, {"s", 1e9}}};
   HCASIM_TRY(quantity, parse_quantity(word, "a time, such as 5ms"));
   if (quantity.first == 0 && quantity.second.empty()) return Nanos{};
   if (quantity.second.empty()) {
@@ -134,7 +135,8 @@ using Setter = Status (*)(Fault&, std::string_view);
 constexpr std::array<Named<Setter>, 12> kKeys{{
     {"device",
      [](Fault& fault, std::string_view word) {
-       return assign(fault.device, Result<std::string_view>(word));
+       fault.device = word;
+       return word.empty() ? Status(Error{EINVAL, "the name is empty"}) : Status{};
      }},
     {"qp", [](Fault& fault,
               std::string_view word) { return assign(fault.qp, parse_number(word, 0xffffff)); }},
@@ -242,6 +244,8 @@ Result<std::vector<Fault>> parse_faults(std::string_view faults) {
   for (auto kind = terms.begin(); kind != terms.end();) {
     const auto end =
         std::find_if(kind + 1, terms.end(), [](const Term& term) { return !term.value; });
+    if (pick("key", kind->name, kKeys))
+      return Error{EINVAL, text("{} needs a value, after =", kind->name)};
     HCASIM_TRY(fault, parse_fault(kind->name, {kind + 1, end}));
     parsed.push_back(std::move(fault));
     kind = end;
@@ -268,7 +272,10 @@ Result<sim::ClockSkew> parse_clock(std::string_view settings) {
     }
     if (index == 1) {
       HCASIM_TRY(drift, parse_quantity(*term.value, "a drift, such as 50ppm"));
-      if (folded(drift.second) != "ppm" || std::abs(drift.first) > kMostDrift) {
+      if (folded(drift.second) != "ppm") {
+        return Error{EINVAL, text("the drift {} needs the unit ppm", in_quotes(*term.value))};
+      }
+      if (std::abs(drift.first) > kMostDrift) {
         return Error{EINVAL, text("the drift {} is not between -100000ppm and 100000ppm",
                                   in_quotes(*term.value))};
       }
