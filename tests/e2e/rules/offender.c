@@ -1,0 +1,43 @@
+// offender QPS REPEATS [STATUS | kill | fork]
+//
+// Asks each of QPS queue pairs, REPEATS times, for a transition that does not exist. It then exits
+// with STATUS, or kills itself. With `fork`, a child does the work and its status is ignored.
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <infiniband/verbs.h>
+
+enum { kBroken = 99 };
+
+static void* need(void* object) {
+  if (object == NULL) exit(kBroken);
+  return object;
+}
+
+int main(int argc, char** argv) {
+  if (argc < 3) return kBroken;
+  const char* const ending = argc > 3 ? argv[3] : "0";
+  if (strcmp(ending, "fork") == 0 && fork() != 0) return wait(NULL) > 0 ? 0 : kBroken;
+
+  struct ibv_device** devices = need(ibv_get_device_list(NULL));
+  struct ibv_context* context = need(ibv_open_device(need(devices[0])));
+  struct ibv_pd* pd = need(ibv_alloc_pd(context));
+  struct ibv_cq* cq = need(ibv_create_cq(context, 1, NULL, NULL, 0));
+  for (int qps = atoi(argv[1]); qps > 0; --qps) {
+    struct ibv_qp_init_attr queues = {
+        .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+    struct ibv_qp* qp = need(ibv_create_qp(pd, &queues));
+    for (int repeats = atoi(argv[2]); repeats > 0; --repeats) {
+      struct ibv_qp_attr ready = {.qp_state = IBV_QPS_RTS};
+      if (ibv_modify_qp(qp, &ready, IBV_QP_STATE) == 0) return kBroken;
+    }
+  }
+  printf("done\n");
+  if (strcmp(ending, "kill") == 0) raise(SIGKILL);
+  return atoi(ending);
+}
