@@ -26,6 +26,7 @@ template <class T, size_t Size>
 Result<T> pick(std::string_view what, std::string_view word,
                const std::array<Named<T>, Size>& all) {
   std::vector<std::string> names;
+  names.reserve(Size);
   for (const Named<T>& each : all) names.emplace_back(each.name);
   HCASIM_TRY(index, choose(what, word, names));
   return all[index].value;

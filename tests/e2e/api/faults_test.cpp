@@ -181,7 +181,7 @@ class LossyFaults : public Faults {
 
   /// Five requests in flight together, each of which has to take effect exactly once.
   void run_a_round(uint32_t round) {
-    for (uint32_t i = 0; i < 2; ++i) local_.fill(round + i, i * 4096, kLength);
+    for (uint32_t i = 0; i < 2; ++i) local_.fill(round + i, size_t{i} * 4096, kLength);
     remote_.fill(round + 2, 8192, kLength);
     responder_.post_receive(remote_.sge(0, 4096));
     requester_.post(Request::send(local_.sge(0, kLength)).with_immediate(round));
@@ -194,7 +194,8 @@ class LossyFaults : public Faults {
 
     ASSERT_EQ(received(responder_).immediate(), round);
     ASSERT_FALSE(responder_.poll_receive());
-    for (uint32_t i = 0; i < 2; ++i) ASSERT_TRUE(remote_.holds(round + i, i * 4096, kLength));
+    for (uint32_t i = 0; i < 2; ++i)
+      ASSERT_TRUE(remote_.holds(round + i, size_t{i} * 4096, kLength));
     ASSERT_TRUE(local_.holds(round + 2, 8192, kLength));
     for (const size_t counter : {12288, 12296}) {
       ASSERT_EQ(local_.word(counter), round);

@@ -59,6 +59,7 @@ struct Fixtures : testing::Test {
       body(test);
     }
     std::vector<std::string> failures;
+    failures.reserve(results.size());
     for (int i = 0; i < results.size(); ++i) {
       failures.push_back(testing::PrintToString(results.GetTestPartResult(i)));
     }
