@@ -1,5 +1,6 @@
 # What the launcher shares with the library.
-add_library(hcasim_config STATIC adapters.cpp config.cpp fault_text.cpp strict_log.cpp user_text.cpp)
+add_library(hcasim_config STATIC adapters.cpp config.cpp fault_text.cpp strict_log.cpp
+  trace_file.cpp user_text.cpp)
 target_link_libraries(hcasim_config PUBLIC hcasim_rules hcasim_fabric)
 
 # The kernel's side, without the hooks that lead to it. It takes layouts from rdma-core's headers

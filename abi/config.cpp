@@ -66,10 +66,15 @@ Status parse_fabric(Config& config, std::string_view value) {
   return sim::check_name("fabric", value);
 }
 
+Result<bool> parse_boolean(std::string_view value) {
+  HCASIM_TRY(index, choose("value", value, {"0", "1", "no", "yes", "false", "true", "off", "on"}));
+  return index % 2 == 1;
+}
+
 template <bool Config::*Flag>
 Status parse_flag(Config& config, std::string_view value) {
-  HCASIM_TRY(index, choose("value", value, {"0", "1", "no", "yes", "false", "true", "off", "on"}));
-  config.*Flag = index % 2 == 1;
+  HCASIM_TRY(is_on, parse_boolean(value));
+  config.*Flag = is_on;
   return {};
 }
 
@@ -119,6 +124,20 @@ Status parse_clock_skew(Config& config, std::string_view value) {
   return {};
 }
 
+Status parse_trace(Config& config, std::string_view value) {
+  config.trace = value;
+  // A file with such a name is written as ./1
+  if (const Result<bool> is_on = parse_boolean(value)) config.trace = *is_on ? kStandardError : "";
+  if (value == "stderr" || value == "/dev/stderr") config.trace = kStandardError;
+  return {};
+}
+
+Status parse_trace_format(Config& config, std::string_view value) {
+  HCASIM_TRY(index, choose("trace format", value, {"text", "json", "perfetto"}));
+  config.trace_format = static_cast<sim::TraceFormat>(index);
+  return {};
+}
+
 using Form = Setting::Form;
 
 constexpr std::array kSettings{
@@ -141,6 +160,11 @@ constexpr std::array kSettings{
             parse_chaos},
     Setting{"--clock", "HCASIM_CLOCK", Form::List, "SETTING",
             "Set the core clock: steady, drift=50ppm or wrap-in=10ms", parse_clock_skew},
+    Setting{"--trace", kTraceVariable, Form::Flag, "FILE",
+            "Log doorbells, WQEs, packets and CQEs to stderr, or with --trace=FILE to a file",
+            parse_trace},
+    Setting{"--trace-format", kTraceFormatVariable, Form::Value, "FORMAT",
+            "text, json (lines) or perfetto (default: text)", parse_trace_format},
     Setting{"--mlx4-cqe-size", "HCASIM_MLX4_CQE_SIZE", Form::Value, "32|64",
             "Bytes in an mlx4 CQE (default: 64)", parse_cqe_size},
     Setting{"--mlx5-uars", "HCASIM_MLX5_UARS", Form::Value, "dynamic|static",

@@ -10,6 +10,7 @@
 #include "sim/base/result.hpp"
 #include "sim/check/rules.hpp"
 #include "sim/faults/fault.hpp"
+#include "sim/observe/trace_event.hpp"
 
 namespace hcasim::abi {
 
@@ -18,6 +19,11 @@ inline constexpr size_t kMaxDevices = 32;
 
 inline constexpr const char* kFabricVariable = "HCASIM_FABRIC";
 inline constexpr const char* kPrivateVariable = "HCASIM_PRIVATE";
+inline constexpr const char* kTraceVariable = "HCASIM_TRACE";
+inline constexpr const char* kTraceFormatVariable = "HCASIM_TRACE_FORMAT";
+
+inline constexpr const char* kDefaultFabric = "default";
+inline constexpr const char* kStandardError = "-";
 
 /// What the HCASIM_* variables ask for. The launcher's options set the same variables.
 struct Config {
@@ -38,6 +44,10 @@ struct Config {
   /// The seed.
   std::optional<uint64_t> chaos;
   std::optional<sim::ClockSkew> clock;
+
+  /// A path, kStandardError, or empty for no trace.
+  std::string trace;
+  sim::TraceFormat trace_format = sim::TraceFormat::Text;
 
   static Result<Config> from_environment();
   /// mlx5_0 and so on, in the order of `devices`.

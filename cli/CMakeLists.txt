@@ -4,7 +4,8 @@ add_subdirectory(decode)
 
 add_executable(hcasim_cli child.cpp main.cpp preload.cpp program.cpp rules.cpp run.cpp strict.cpp)
 target_link_libraries(hcasim_cli PRIVATE hcasim_config CLI11::CLI11)
-target_sources(hcasim_cli PRIVATE decode_command.cpp)
+target_sources(hcasim_cli PRIVATE
+  decode_command.cpp inspect/process.cpp inspect/queues.cpp inspect_command.cpp)
 target_link_libraries(hcasim_cli PRIVATE hcasim_decode)
 add_dependencies(hcasim_cli hcasim)
 set_target_properties(hcasim_cli PROPERTIES

@@ -9,6 +9,7 @@
 #include "abi/user_text.hpp"
 #include "cli/decode_command.hpp"
 #include "cli/exit_status.hpp"
+#include "cli/inspect_command.hpp"
 #include "cli/rules.hpp"
 #include "cli/run.hpp"
 
@@ -48,7 +49,7 @@ Result<size_t> skip_options(const CLI::App& app, const Words& words, size_t inde
       return Error{EINVAL, text("unknown option {}; the valid ones are {}", abi::in_quotes(name),
                                 option_names(app))};
     }
-    if (option->get_items_expected_max() == 0) continue;
+    if (option->get_items_expected_max() == 0 && equals == std::string::npos) continue;
 
     std::string value = equals != std::string::npos ? word.substr(equals + 1) : "";
     if (equals == std::string::npos && index < words.size()) value = words[index++];
@@ -153,11 +154,26 @@ Subcommand add_rules(CLI::App& app) {
           }};
 }
 
+Subcommand add_inspect(CLI::App& app) {
+  CLI::App* parser = app.add_subcommand("inspect", "Show the queues of a fabric's live processes");
+  const auto request = std::make_shared<InspectRequest>();
+  parser->add_option("--fabric", request->fabric, "The fabric (default: default) [HCASIM_FABRIC]")
+      ->type_name("NAME")
+      ->take_last();
+  parser->add_flag("--json", request->json, "As one JSON object");
+  parser->footer("Your other fabrics, private ones too, are listed at the end.");
+
+  return {parser, [request](Words operands) {
+            request->operands = std::move(operands);
+            return inspect_fabric(*request);
+          }};
+}
+
 int execute(Words words) {
   CLI::App app("A software model of mlx5 and mlx4 RDMA adapters.", "hcasim");
   app.set_version_flag("--version", "hcasim " HCASIM_VERSION);
   app.get_formatter()->column_width(30);
-  const std::array subcommands{add_run(app), add_rules(app), add_decode(app)};
+  const std::array subcommands{add_run(app), add_rules(app), add_decode(app), add_inspect(app)};
 
   Result<Words> operands = take_operands(app, words);
   if (!operands) return fail(kLauncherFailed, operands.error().why);

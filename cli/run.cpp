@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "abi/adapters.hpp"
+#include "abi/trace_file.hpp"
 #include "cli/child.hpp"
 #include "cli/exit_status.hpp"
 #include "cli/preload.hpp"
@@ -13,8 +14,6 @@
 
 namespace hcasim::cli {
 namespace {
-
-constexpr const char* kDefaultFabric = "default";
 
 /// Moves the options into the environment, where they replace the variables and reach the command.
 Status export_options(const RunRequest& request) {
@@ -37,7 +36,7 @@ Result<std::unique_ptr<sim::SharedFabric>> prepare(const RunRequest& request) {
   HCASIM_CHECK(export_options(request));
   HCASIM_TRY(config, abi::Config::from_environment());
   if (config.private_fabric) config.fabric = abi::new_private_fabric_name();
-  if (config.fabric.empty()) config.fabric = kDefaultFabric;
+  if (config.fabric.empty()) config.fabric = abi::kDefaultFabric;
   setenv(abi::kFabricVariable, config.fabric.c_str(), 1);
   unsetenv(abi::kPrivateVariable);
 
@@ -45,6 +44,18 @@ Result<std::unique_ptr<sim::SharedFabric>> prepare(const RunRequest& request) {
   HCASIM_CHECK(abi::attach_adapters(config, *fabric));
   HCASIM_CHECK(export_preload(fabric->directory()));
   return std::move(fabric);
+}
+
+Result<std::optional<abi::TraceFile>> begin_trace(const RunRequest& request) {
+  HCASIM_TRY(config, abi::Config::from_environment());
+  if (!config.trace.empty()) {
+    HCASIM_TRY(file, abi::TraceFile::begin_for_command(config));
+    return std::move(file);
+  }
+  if (!request.options.contains(&abi::setting_of(abi::kTraceFormatVariable))) {
+    return std::optional<abi::TraceFile>();
+  }
+  return Error{EINVAL, "--trace-format needs --trace or --trace=FILE"};
 }
 
 }  // namespace
@@ -58,8 +69,11 @@ int run(const RunRequest& request) {
 
   const Result<StrictRun> strict = StrictRun::begin((*fabric)->directory());
   if (!strict) return fail(kLauncherFailed, strict.error().why);
+  const auto trace = begin_trace(request);
+  if (!trace) return fail(kLauncherFailed, trace.error().why);
 
   const Result<int> status = run_child(request.command);
+  if (const std::optional<abi::TraceFile>& file = *trace) file->mend();
   const bool broke_rules = strict->finish();
   fabric->reset();
   if (!status) return fail(kLauncherFailed, status.error().why);

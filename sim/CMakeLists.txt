@@ -28,6 +28,10 @@ add_library(hcasim_sim STATIC
   mlx5/cqe.cpp
   mlx5/doorbell.cpp
   mlx5/wqe.cpp
+  observe/publish.cpp
+  observe/status_board.cpp
+  observe/trace_event.cpp
+  observe/tracer.cpp
   queue/cq.cpp
   queue/qp.cpp
   queue/receive_queue.cpp

@@ -8,6 +8,7 @@
 #include "sim/faults/faults.hpp"
 #include "sim/faults/pacing.hpp"
 #include "sim/memory/keys.hpp"
+#include "sim/observe/observer.hpp"
 #include "sim/queue/uar.hpp"
 #include "sim/scheduler.hpp"
 #include "sim/transport/multicast.hpp"
@@ -21,6 +22,7 @@ namespace hcasim::sim {
 class Cq;
 class Qp;
 class Srq;
+class StatusBoard;
 
 /// A protection domain is a number, and nothing more.
 struct ProtectionDomain {
@@ -54,6 +56,9 @@ class Engine {
   Fabric& fabric;
   const TimeSource& time;
   Reporter& reporter;
+  /// Either may be null. They are set before the first queue is made.
+  Observer* observer = nullptr;
+  StatusBoard* board = nullptr;
   Scheduler scheduler;
   Pacing pacing;
   Faults faults{*this};

@@ -28,6 +28,7 @@ Runtime::Runtime(Simulator& simulator, Mode mode, sim::Fabric& fabric, const sim
       usage_(simulator.machine().adapters().size()) {
   for (const sim::AdapterIdentity& identity : simulator.machine().adapters())
     engine_.add_adapter(identity);
+  simulator.observe(engine_, mode);
 }
 
 bool Runtime::stop(void (*then)(Simulator&)) {

@@ -41,6 +41,11 @@ Simulator::Simulator(Machine& machine)
   if (config().clock) skew_clocks(engine, *config().clock);
 }
 
+void Simulator::observe(sim::Engine& engine, Runtime::Mode mode) {
+  engine.board = board_.get();
+  tracing_.attach(engine, mode == Runtime::Mode::Manual);
+}
+
 Result<Simulator*> Simulator::get() {
   if (Simulator* const simulator = current()) return simulator;
   HCASIM_TRY(machine, Machine::get());

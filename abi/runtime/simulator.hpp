@@ -7,7 +7,9 @@
 #include "abi/runtime/manual_world.hpp"
 #include "abi/runtime/runtime.hpp"
 #include "abi/runtime/strictness.hpp"
+#include "abi/runtime/tracing.hpp"
 #include "sim/memory/ring_arena.hpp"
+#include "sim/observe/status_board.hpp"
 
 namespace hcasim::abi {
 
@@ -22,6 +24,8 @@ class Simulator {
   const Machine& machine() const { return machine_; }
   const Config& config() const { return machine_.config(); }
   sim::Reporter& reporter() { return reporter_; }
+  /// Makes a new engine show in the trace and to `hcasim inspect`.
+  void observe(sim::Engine& engine, Runtime::Mode mode);
 
   Runtime& threaded() { return threaded_; }
   /// Null outside manual mode.
@@ -47,6 +51,9 @@ class Simulator {
   sim::Reporter reporter_;
   sim::RingArena arena_;
   sim::HostTime time_;
+  Tracing tracing_{config()};
+  std::unique_ptr<sim::StatusBoard> board_{
+      sim::StatusBoard::create(config().fabric, config().host, machine_.adapters())};
   Runtime threaded_;
   std::shared_ptr<ManualWorld> manual_;
   /// The parent process's, kept within a leak checker's sight.

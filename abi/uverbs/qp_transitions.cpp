@@ -87,11 +87,6 @@ std::string names_of(uint32_t mask) {
 
 }  // namespace
 
-const char* name_of(ibv_qp_state state) {
-  constexpr std::array kNames{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
-  return kNames.at(state);
-}
-
 Status check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, uint32_t mask) {
   const auto refuse = [&](const std::string& why) {
     return Error{EINVAL, text("{} to {} {}", name_of(from), name_of(to), why)};

@@ -5,10 +5,11 @@
 #include <infiniband/verbs.h>
 
 #include "sim/base/result.hpp"
+#include "sim/format/names.hpp"
 
 namespace hcasim::abi {
 
-const char* name_of(ibv_qp_state state);
+using sim::name_of;
 
 /// EINVAL, with the cause, unless a QP of `type` may go from one state to the other with the
 /// IBV_QP_* attributes in `mask`.

@@ -105,8 +105,9 @@ Result<std::string> plain_text(std::string_view input) {
       ascii += ascii_for(code);
     }
   }
-  while (ascii.size() > input.size() / 2 && ascii.ends_with('\0')) ascii.pop_back();
-  if (ascii.find('\0') != std::string::npos) {
+  // Text may have a stray zero, as after a C string or a crash. Queue entries are full of them.
+  const size_t zeros = std::erase(ascii, '\0');
+  if (zeros * 8 > ascii.size()) {
     return Error{EINVAL, "the input is binary, not text; pass raw bytes through xxd first"};
   }
   return without_markup(ascii);

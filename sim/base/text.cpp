@@ -16,21 +16,32 @@ std::string vtext(fmt::string_view format, fmt::format_args arguments) {
   return fmt::vformat(format, arguments);
 }
 
-void print_error(std::string_view message) {
-  const int saved_errno = errno;
-  const std::string line = text("hcasim: {}\n", message);
-
-  // A closed pipe on standard error must not kill the program on our account.
-  sigset_t broken_pipe;
+size_t write_calmly(int descriptor, std::string_view bytes) {
+  sigset_t fatal;
   sigset_t previous;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, &previous);
-  if (write(STDERR_FILENO, line.data(), line.size()) < 0 && errno == EPIPE) {
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGPIPE);
+  sigaddset(&fatal, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &fatal, &previous);
+  size_t written = 0;
+  int failure = 0;
+  while (written < bytes.size() && failure == 0) {
+    const ssize_t count = write(descriptor, &bytes[written], bytes.size() - written);
+    if (count > 0) written += count;
+    if (count == 0 || (count < 0 && errno != EINTR)) failure = count == 0 ? EIO : errno;
+  }
+  if (failure == EPIPE || failure == EFBIG) {
     const timespec at_once{};
-    sigtimedwait(&broken_pipe, nullptr, &at_once);
+    sigtimedwait(&fatal, nullptr, &at_once);
   }
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  errno = failure;
+  return written;
+}
+
+void print_error(std::string_view message) {
+  const int saved_errno = errno;
+  write_calmly(STDERR_FILENO, text("hcasim: {}\n", message));
   errno = saved_errno;
 }
 

@@ -15,6 +15,10 @@ std::string text(fmt::format_string<const Args&...> format, const Args&... argum
   return vtext(format, fmt::make_format_args(arguments...));
 }
 
+/// Writes all of `bytes`, or returns how many and sets errno. Neither a closed pipe nor the limit
+/// on file sizes kills the program on our account.
+size_t write_calmly(int descriptor, std::string_view bytes);
+
 /// Writes "hcasim: `message`" and a newline to standard error in one call, and keeps errno.
 void print_error(std::string_view message);
 

@@ -8,6 +8,11 @@ namespace hcasim::sim {
 
 const char* name_of(Family family) { return family == Family::Mlx4 ? "mlx4" : "mlx5"; }
 
+const char* name_of(ibv_qp_state state) {
+  constexpr std::array kNames{"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+  return state < kNames.size() ? kNames[state] : "UNKNOWN";
+}
+
 const char* name_of(ibv_wc_status status) {
   switch (status) {
     case IBV_WC_SUCCESS: return "SUCCESS";

@@ -7,6 +7,7 @@
 namespace hcasim::sim {
 
 const char* name_of(Family family);
+const char* name_of(ibv_qp_state state);
 /// As in verbs.h, without IBV_WC_.
 const char* name_of(ibv_wc_status status);
 

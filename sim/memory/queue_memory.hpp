@@ -21,6 +21,7 @@ class QueueMemory {
   QueueMemory at(size_t offset) const { return {base_ + offset, stays_mapped_}; }
   QueueMemory before(size_t offset) const { return {base_ - offset, stays_mapped_}; }
   bool stays_mapped() const { return stays_mapped_; }
+  uintptr_t address() const { return reinterpret_cast<uintptr_t>(base_); }
   void prefetch() const { __builtin_prefetch(base_); }
 
   /// Pairs with the write barrier that a program puts before a record or an ownership bit.

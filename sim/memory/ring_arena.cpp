@@ -29,7 +29,7 @@ void* RingArena::allocate(size_t size) {
 
 std::byte* RingArena::carve(size_t size) {
   if (!file_) {
-    auto file = SharedFile::create("hcasim-rings");
+    auto file = SharedFile::create(kFileLabel);
     if (!file) return nullptr;
     file_ = std::move(*file);
   }

@@ -15,6 +15,8 @@ namespace hcasim::sim {
 /// nothing. The bookkeeping lies elsewhere for the same reason.
 class RingArena {
  public:
+  static constexpr const char* kFileLabel = "hcasim-rings";
+
   /// Page-aligned and zeroed. Null if there is no memory.
   void* allocate(size_t size);
   /// Ignores what is not ours.

@@ -26,6 +26,7 @@ Status Cq::activate() {
   adapter_.format.clear(config_.ring, 0);
   config_.record.at(kArmWord).store(Be32(adapter_.format.unarmed_record()));
   config_.uar->attach(*this);
+  open_status();
   return {};
 }
 
@@ -41,15 +42,21 @@ bool Cq::push(Completion& completion) {
   if (!config_.ignore_overrun && produced_ - consumed_ >= capacity &&
       reread_outstanding() >= capacity) {
     overrun_ = true;
+    publish();
     report(explain_overrun(completion));
     config_.events->on_async_event(IBV_EVENT_CQ_ERR);
     return false;
   }
 
   if (config_.timestamps) completion.timestamp = config_.clock->stamp(*config_.timestamps);
+  // First, since the program may die of what it reads.
+  if (Observer* const observer = adapter_.engine.observer) {
+    observer->on_cqe(adapter_, number(), produced_, completion);
+  }
   adapter_.format.write_cqe(config_.ring, produced_++, completion);
   if (completion.solicited || completion.failed()) solicited_ = produced_;
   notify_if_due();
+  publish();
   return true;
 }
 
@@ -99,11 +106,16 @@ void Cq::arm(uint32_t value) {
   // The same sequence number again means that the program has not yet taken the last event.
   if (!request || request->sequence == notified_sequence_) return;
   if (armed_ && !armed_->solicited_only) request->solicited_only = false;
+  const bool is_repeat = armed_ && armed_->solicited_only == request->solicited_only;
 
   const uint32_t unread = (produced_ - request->consumer_index) & kIndexMask;
   if (unread <= produced_) seen_ = std::max(seen_, produced_ - unread);
+  if (Observer* const observer = adapter_.engine.observer; observer && !is_repeat) {
+    observer->on_arm(adapter_, number(), *request);
+  }
   armed_ = request;
   notify_if_due();
+  publish();
 }
 
 void Cq::arm_from_record() { arm(config_.record.at(kArmWord).acquire_be32()); }
@@ -129,6 +141,7 @@ Status Cq::resize(const Ring& ring) {
   ++solicited_;
   config_.ring = ring;
   adapter_.format.clear(ring, produced_);
+  publish();
   return {};
 }
 

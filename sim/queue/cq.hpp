@@ -4,6 +4,7 @@
 
 #include "sim/adapter.hpp"
 #include "sim/clock/core_clock.hpp"
+#include "sim/observe/status_slot.hpp"
 #include "sim/queue/events.hpp"
 #include "sim/queue/uar.hpp"
 
@@ -49,10 +50,13 @@ class Cq : public UarUser {
   Verdict check_consumer_index();
   Violation explain_overrun(const Completion& completion);
   void report(const Violation& violation) const;
+  void open_status();
+  void publish() const;
 
   Adapter& adapter_;
   CqConfig config_;
   Number<Cq> number_;
+  StatusSlot status_;
 
   uint64_t produced_ = 0;
   /// Read from the record only when the ring seems full.

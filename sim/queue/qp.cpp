@@ -14,6 +14,7 @@ Qp::Qp(Adapter& adapter, const QpConfig& config, uint32_t borrowed_number)
 
 Qp::~Qp() {
   requester_.audit().on_end();
+  requester_.discard_tasks();
   if (config_.uar != nullptr) config_.uar->detach(*this);
   responder_.reset();
 }
@@ -21,6 +22,7 @@ Qp::~Qp() {
 Status Qp::activate() {
   HCASIM_CHECK(number_.take(engine().qps, *this));
   if (config_.send_ring.count > 0) config_.uar->attach(*this);
+  open_status();
   return {};
 }
 
@@ -31,7 +33,6 @@ void Qp::move_to(ibv_qp_state state) {
   }
   if (state == IBV_QPS_RESET) requester_.audit().on_end();
   if (state_ == IBV_QPS_RESET && state == IBV_QPS_INIT) requester_.start();
-  state_ = state;
   if (state == IBV_QPS_RESET) {
     attributes_ = {};
     requester_.reset();
@@ -39,25 +40,28 @@ void Qp::move_to(ibv_qp_state state) {
   } else if (state == IBV_QPS_RTS || state == IBV_QPS_SQD) {
     engine().scheduler.run_soon(*this);
   }
+  set_state(state);
 }
 
 void Qp::enter_error() {
-  state_ = IBV_QPS_ERR;
+  set_state(IBV_QPS_ERR);
   engine().scheduler.run_soon(*this);
 }
 
 void Qp::enter_send_error() {
   if (is_reliable(service()) || state_ == IBV_QPS_ERR) return enter_error();
-  state_ = IBV_QPS_SQE;
+  set_state(IBV_QPS_SQE);
   engine().scheduler.run_soon(*this);
 }
 
 void Qp::ring(const Doorbell* doorbell) {
+  const uint32_t rung_before = requester_.rung();
   if (state_ == IBV_QPS_RTS || state_ == IBV_QPS_SQD) {
     if (requester_.follow_doorbell(doorbell)) engine().scheduler.run_soon(*this);
   } else if (doorbell != nullptr && (state_ == IBV_QPS_SQE || state_ == IBV_QPS_ERR)) {
     engine().scheduler.run_soon(*this);
   }
+  note_doorbell(doorbell, rung_before);
 }
 
 bool Qp::run() {
@@ -70,6 +74,7 @@ bool Qp::run() {
     engine().scheduler.retry_rarely(*this);
     worked |= flushed;
   }
+  requester_.publish();
   return worked;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sim/adapter.hpp"
+#include "sim/observe/status_slot.hpp"
 #include "sim/queue/events.hpp"
 #include "sim/queue/receive_queue.hpp"
 #include "sim/queue/uar.hpp"
@@ -85,6 +86,7 @@ class Qp final : public UarUser, public Job {
   Engine& engine() const { return adapter_.engine; }
   Requester& requester() { return requester_; }
   Responder& responder() { return responder_; }
+  const StatusSlot& status() const { return status_; }
 
   ibv_qp_state state() const { return state_; }
   /// A transition that software asks for, and that has been found legal.
@@ -113,9 +115,14 @@ class Qp final : public UarUser, public Job {
   void on_timer() override { requester_.on_timer(); }
 
  private:
+  void open_status();
+  void set_state(ibv_qp_state state);
+  void note_doorbell(const Doorbell* doorbell, uint32_t rung_before);
+
   Adapter& adapter_;
   const QpConfig config_;
   Number<Qp> number_;
+  StatusSlot status_;
   ibv_qp_state state_ = IBV_QPS_RESET;
   QpAttributes attributes_;
   Requester requester_;

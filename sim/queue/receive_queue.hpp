@@ -26,6 +26,8 @@ class ReceiveQueue {
       : ring_(ring), record_(record), layout_(layout) {}
 
   const Ring& ring() const { return ring_; }
+  QueueMemory record() const { return record_; }
+  uint16_t consumed() const { return consumed_; }
 
   /// How many WQEs wait, by the record.
   uint32_t count_posted();

@@ -4,7 +4,11 @@
 
 namespace hcasim::sim {
 
-Status Srq::activate() { return number_.take(adapter_.engine.srqs, *this); }
+Status Srq::activate() {
+  HCASIM_CHECK(number_.take(adapter_.engine.srqs, *this));
+  open_status();
+  return {};
+}
 
 bool Srq::take(ReceiveWqe& wqe) {
   if (!config_.queue.take(wqe)) return false;
@@ -12,6 +16,7 @@ bool Srq::take(ReceiveWqe& wqe) {
     limit_ = 0;
     config_.events->on_async_event(IBV_EVENT_SRQ_LIMIT_REACHED);
   }
+  publish();
   return true;
 }
 

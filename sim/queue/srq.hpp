@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sim/adapter.hpp"
+#include "sim/observe/status_slot.hpp"
 #include "sim/queue/events.hpp"
 #include "sim/queue/receive_queue.hpp"
 
@@ -33,12 +34,19 @@ class Srq {
 
   /// One event comes when a take leaves fewer WQEs than this. It is then 0 again.
   uint32_t limit() const { return limit_; }
-  void set_limit(uint32_t limit) { limit_ = limit; }
+  void set_limit(uint32_t limit) {
+    limit_ = limit;
+    publish();
+  }
 
  private:
+  void open_status();
+  void publish() const;
+
   Adapter& adapter_;
   SrqConfig config_;
   Number<Srq> number_;
+  StatusSlot status_;
   uint32_t limit_ = 0;
 };
 

@@ -45,6 +45,7 @@ bool Inbox::claim(const Packet& request) {
   xrc_srq_ = qp_.service() == Service::Xrc ? request.transfer.srq : 0;
   Srq* const srq = shared_queue();
   claimed_ = srq != nullptr ? srq->take(wqe_) : queue_.take(wqe_);
+  note_claim();
   return claimed_;
 }
 
@@ -131,6 +132,7 @@ bool Inbox::flush() {
   for (; flushed < kFlushesPerTurn && (claimed_ || queue_.take(wqe_)); ++flushed) {
     complete_with_error(kFlushed);
   }
+  note_claim();
   const bool shares = qp_.config().srq != nullptr || qp_.config().xrc_domain != 0;
   if (shares && !std::exchange(reported_last_wqe_, true)) qp_.raise(IBV_EVENT_QP_LAST_WQE_REACHED);
   return flushed > 0;

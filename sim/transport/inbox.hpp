@@ -42,6 +42,7 @@ class Inbox {
   /// Null unless the WQE is from one. An XRC SRQ can go in mid-message, so it is not kept.
   Srq* shared_queue() const;
   bool divert(const Packet& request, const Payload& payload);
+  void note_claim() const;
   void push(Completion& completion);
 
   Qp& qp_;

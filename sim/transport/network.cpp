@@ -147,6 +147,9 @@ void Network::deliver_to(Qp& qp, Packet& packet, Payload& payload) {
     if (packet.has(Packet::kOfResponse)) return qp.requester().on_response_lost(reason);
     return qp.requester().on_dropped(packet.psn, reason, packet.extra_word);
   }
+  if (engine_.observer != nullptr) {
+    engine_.observer->on_packet(qp, Observer::Direction::Received, packet, payload.size());
+  }
   const std::optional<DropReason> refused = check_port(qp, packet);
   if (!is_request(packet.kind)) {
     if (refused) return qp.requester().on_response_lost(DropReason::ResponseLost);

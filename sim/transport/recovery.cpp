@@ -90,6 +90,7 @@ void Requester::on_progress(uint64_t acknowledged) {
   progressed_ = true;
   // A fault that has been recovered from must not take the blame for a later silence.
   if (acknowledged_ == sent_) was_disturbed_ = false;
+  peer_lacks_receive_ = false;
   silence_.reset();
   ++qp_.engine().progress;
   if (next_ < acknowledged_) rewind();
@@ -165,7 +166,7 @@ void Requester::on_rnr_nak(const Packet& nak) {
                      attributes.remote_qp),
                task);
   }
-  waits_after_rnr_ = true;
+  waits_after_rnr_ = peer_lacks_receive_ = true;
   qp_.engine().scheduler.start_timer(qp_, qp_.engine().time.now() + rnr_delay(nak.code));
 }
 
@@ -173,6 +174,8 @@ void Requester::on_dropped(Psn psn, DropReason reason, uint32_t detail) {
   was_disturbed_ |= reason == DropReason::Injected || reason == DropReason::PortDown;
   if (acknowledged_ == sent_ || psn != Psn(acknowledged_) || silence_ || waits_after_rnr_) return;
   silence_ = {reason, detail};
+  if (Observer* const observer = qp_.engine().observer) observer->on_drop(qp_, reason, detail);
+  publish();
   start_ack_timer();
 }
 

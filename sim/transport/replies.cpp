@@ -131,6 +131,9 @@ bool Replies::send_answer(Answer& answer) {
     read.source.address += payload.size();
     read.source.length -= payload.size();
   }
+  if (engine.observer != nullptr) {
+    engine.observer->on_packet(qp_, Observer::Direction::Sent, packet, payload.size());
+  }
   qp_.check_intact(engine.network.send(lane, packet, payload));
   return true;
 }
@@ -147,6 +150,9 @@ void Replies::send_status() {
     detail = std::as_bytes(std::span(status.violation->detail));
   }
   Engine& engine = qp_.engine();
+  if (engine.observer != nullptr) {
+    engine.observer->on_packet(qp_, Observer::Direction::Sent, packet, 0);
+  }
   engine.network.post(engine.fabric.owner_of(packet.destination_qp), packet, detail);
   if (status.violation) qp_.enter_error();
 }

@@ -41,11 +41,11 @@ Requester::Requester(Qp& qp) : qp_(qp) { reset(); }
 
 void Requester::reset() {
   qp_.cancel_timer();
-  qp_.engine().spare_tasks.splice(qp_.engine().spare_tasks.begin(), tasks_);
+  discard_tasks();
   cursor_ = tasks_.end();
   queue_ = {.ring = qp_.config().send_ring, .record = qp_.config().send_record};
   reads_in_flight_ = retries_ = rnr_retries_ = epoch_ = 0;
-  waits_after_rnr_ = progressed_ = flushing_ = was_disturbed_ = false;
+  waits_after_rnr_ = peer_lacks_receive_ = progressed_ = flushing_ = was_disturbed_ = false;
   audit_.reset();
   gate_.reset();
   probe_ = 0;
@@ -138,6 +138,7 @@ bool Requester::fetch() {
   task.end_packet = assigned_;
   task.scatters_to_cqe = fetches(request.operation) && request.signaled &&
                          request.length <= qp_.config().requester_scatter_size;
+  if (Observer* const observer = qp_.engine().observer) observer->on_wqe(qp_, task);
   return true;
 }
 
@@ -181,15 +182,17 @@ uint32_t Requester::send_next() {
 
 bool Requester::may_start(const Task& task) {
   const WorkRequest& request = task.request;
-  if (request.fence && reads_in_flight_ > 0) return false;
+  if (is_fenced(request)) return false;
   if (request.operation == Operation::Nop) return true;
   // An earlier request may yet be sent again, and must find its keys unchanged.
   if (is_local(request.operation)) return cursor_ == tasks_.begin();
-  if (fetches(request.operation) &&
-      reads_in_flight_ >= std::bit_ceil(qp_.attributes().max_requester_reads)) {
-    return false;
-  }
+  if (exceeds_read_limit(request)) return false;
   return qp_.service() != Service::Xrc || may_address_srq(task);
+}
+
+bool Requester::exceeds_read_limit(const WorkRequest& request) const {
+  return fetches(request.operation) &&
+         reads_in_flight_ >= std::bit_ceil(qp_.attributes().max_requester_reads);
 }
 
 bool Requester::may_address_srq(const Task& task) {
@@ -264,6 +267,9 @@ void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& pay
   if (!is_reliable(qp_.service())) acknowledged_ = next_;
 
   Engine& engine = qp_.engine();
+  if (engine.observer != nullptr) {
+    engine.observer->on_packet(qp_, Observer::Direction::Sent, packet, payload.size());
+  }
   if (qp_.service() == Service::Ud && packet.destination_qp == kMulticastQp) {
     if (qp_.adapter().port_is_up) engine.multicast.send(packet, payload);
   } else if (lane.state == LaneState::Gone) {
@@ -351,6 +357,9 @@ void Requester::complete_oldest(Syndrome syndrome) {
   if (task.started && fetches(request.operation)) --reads_in_flight_;
   if (audit_.remembers_any()) audit_.release_before(task.index + 1);
   ++qp_.engine().progress;
+  if (Observer* const observer = qp_.engine().observer) {
+    observer->on_wqe_end(qp_, task, syndrome.status);
+  }
   if (request.signaled || syndrome.status != IBV_WC_SUCCESS) {
     Completion completion{.syndrome = syndrome,
                           .user_index = qp_.config().user_index,

@@ -6,6 +6,7 @@
 #include "sim/check/send_audit.hpp"
 #include "sim/fabric/fabric.hpp"
 #include "sim/format/format.hpp"
+#include "sim/observe/status.hpp"
 #include "sim/transport/fetch_gate.hpp"
 #include "sim/transport/mapping.hpp"
 #include "sim/transport/network.hpp"
@@ -30,6 +31,10 @@ class Requester {
   Psn next_psn() const { return Psn(assigned_); }
   void set_next_psn(Psn psn);
   bool is_draining() const { return !tasks_.empty(); }
+  uint32_t rung() const { return queue_.rung; }
+  /// Brings the QP's status up to date.
+  void publish();
+  void discard_tasks();
 
   /// Each returns whether there is or was work.
   bool follow_doorbell(const Doorbell* doorbell);
@@ -55,6 +60,9 @@ class Requester {
   /// Returns what the step cost, in packets, or 0 if the requester must wait.
   uint32_t send_next();
   bool may_start(const Task& task);
+  bool is_fenced(const WorkRequest& request) const { return request.fence && reads_in_flight_ > 0; }
+  bool exceeds_read_limit(const WorkRequest& request) const;
+  SendWait current_wait() const;
   bool may_address_srq(const Task& task);
   void execute_locally(Task& task);
   uint32_t send_request(Task& task);
@@ -102,6 +110,8 @@ class Requester {
   uint8_t retries_ = 0;
   uint8_t rnr_retries_ = 0;
   bool waits_after_rnr_ = false;
+  /// From an RNR NAK until there is progress, across the tries between.
+  bool peer_lacks_receive_ = false;
   bool progressed_ = false;
   /// The oldest packet of the last probe.
   uint64_t probe_ = 0;

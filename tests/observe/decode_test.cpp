@@ -116,7 +116,7 @@ TEST(DecodeWqe, TheTransportIsInferredOrGiven) {
 }
 
 TEST(DecodeWqe, BrokenRules) {
-  expect_phrases(replaced(kWrite, "00000040", "00000000"), kWqe, {"[message-too-long]", "2 GiB"});
+  expect_phrases(replaced(kWrite, "00000040", "00000000"), kWqe, {"[segment-empty]", "2 GiB"});
   expect_phrases(replaced(kWrite, "00000040", "80000040"), kWqe, {"[wqe-inline]"});
   expect_phrases(replaced(kWrite, "00123403", "00123401"), kWqe, {"[wqe-size]"});
   expect_phrases(replaced(kWrite, "00000508", "00000577"), kWqe, {"[wqe-opcode]"});

@@ -135,7 +135,7 @@ TEST(DumpFormats, Pasting) {
           replaced(clean, " ", "\xa0"), replaced(clean, "\n", "\\n"),
           replaced(clean, "\n", "\x1b[0m\n\x1b[1;31m"), clean.substr(0, clean.size() - 1),
           "\ufeff" + clean, "\xff\xfe" + utf16(clean, false), "\xfe\xff" + utf16(clean, true),
-          utf16(clean, false), prefixed("> > ", clean), prefixed("    ", clean),
+          utf16(clean, false), clean + '\0', prefixed("> > ", clean), prefixed("    ", clean),
           "It fails like this:\n```text\n" + clean + "```\nAny idea?\n",
           "GID fe:80:00:00:00:00:00:00:9a:f2:b3:ff:fe:c8:b8:d4\n" + clean +
               "#1  0x00007f79af9b000c in poll ()\n"}) {

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/inspect/process.hpp"
+#include "sim/base/json.hpp"
+
+namespace hcasim::inspect {
+
+/// Something told twice: for people, and for programs.
+struct Account {
+  std::string text;
+  Json json;
+};
+
+Account account_of(const Process& process);
+
+/// Up to the first zero.
+template <size_t Size>
+std::string_view name_in(const std::array<char, Size>& field) {
+  const std::string_view whole(field.data(), Size);
+  return whole.substr(0, whole.find('\0'));
+}
+
+/// Another process's text, made safe for a terminal.
+std::string printable(std::string_view name);
+
+}  // namespace hcasim::inspect
