@@ -160,7 +160,7 @@ constexpr std::array kSettings{
             parse_chaos},
     Setting{"--clock", "HCASIM_CLOCK", Form::List, "SETTING",
             "Set the core clock: steady, drift=50ppm or wrap-in=10ms", parse_clock_skew},
-    Setting{"--trace", kTraceVariable, Form::Flag, "FILE",
+    Setting{"--trace", kTraceVariable, Form::Flag, "",
             "Log doorbells, WQEs, packets and CQEs to stderr, or with --trace=FILE to a file",
             parse_trace},
     Setting{"--trace-format", kTraceFormatVariable, Form::Value, "FORMAT",

@@ -35,7 +35,7 @@ Result<std::string> explain_dump(const Dump& dump, const Options& options) {
   // A wrong size is the plainer cause, so it goes first.
   HCASIM_TRY(lines,
              explain_entries(dump.in_memory(order ? *order : ByteOrder::Big), place, options));
-  HCASIM_CHECK(order);
+  if (!order) return order.error();
 
   if (dump.announced && dump.announced != options.entry) {
     lines += text("  note: the text before this dump calls it a {}\n", name_of(*dump.announced));

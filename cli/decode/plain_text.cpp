@@ -15,7 +15,7 @@ std::u32string from_utf16(std::string_view input, bool big_endian) {
   for (size_t i = 0; i + 1 < input.size(); i += 2) {
     const auto first = static_cast<uint8_t>(input[i]);
     const auto second = static_cast<uint8_t>(input[i + 1]);
-    codes += big_endian ? first << 8 | second : second << 8 | first;
+    codes += static_cast<char32_t>(big_endian ? first << 8 | second : second << 8 | first);
   }
   return codes;
 }

@@ -25,19 +25,20 @@ struct Head {
   uint32_t second;
 };
 
+/// A WQE, decoded as if it stood on the QP and in the domain that it names itself.
 struct Decoded {
+  Decoded(Bytes wqe, Family family, Service service, uint16_t index);
+  Decoded(const Decoded&) = delete;
+
   WorkRequest request;
   Verdict verdict;
 };
 
-/// Decodes `wqe` as if it stood on the QP and in the domain that it names itself.
-Decoded decode_as(Bytes wqe, Family family, Service service, uint16_t index) {
-  Decoded decoded;
-  WorkRequest& request = decoded.request;
+Decoded::Decoded(Bytes wqe, Family family, Service service, uint16_t index) {
   request.bytes.assign(wqe.begin(), wqe.end());
   WqeContext context{.service = service, .qp = Head(wqe).qp(), .pd = 0, .index = index};
   if (family == Family::Mlx5) {
-    decoded.verdict = Mlx5Format().decode(context, request);
+    verdict = Mlx5Format().decode(context, request);
   } else {
     // A real adapter may have a second port.
     const uint32_t port_and_pd = view<Be32>(wqe, kSegmentSize).get();
@@ -45,20 +46,18 @@ Decoded decode_as(Bytes wqe, Family family, Service service, uint16_t index) {
       request.bytes[kSegmentSize] = std::byte{kPortNumber};
     }
     context.pd = port_and_pd & 0xffffff;
-    decoded.verdict = Mlx4Format().decode(context, request);
+    verdict = Mlx4Format().decode(context, request);
     request.bytes.assign(wqe.begin(), wqe.end());
   }
-  if (!decoded.verdict && is_atomic(request.operation) && request.remote_address % 8 != 0) {
-    decoded.verdict =
-        broke(Rule::AtomicAlignment, "the remote address {:#x} is not a multiple of 8",
-              request.remote_address);
+  if (!verdict && is_atomic(request.operation) && request.remote_address % 8 != 0) {
+    verdict = broke(Rule::AtomicAlignment, "the remote address {:#x} is not a multiple of 8",
+                    request.remote_address);
   }
-  return decoded;
 }
 
 /// Nothing in a WQE names its transport, but what UD and XRC add looks like no RC segment.
 Service guess_service(Bytes wqe, Family family) {
-  const Decoded as_rc = decode_as(wqe, family, Service::Rc, Head(wqe).index());
+  const Decoded as_rc(wqe, family, Service::Rc, Head(wqe).index());
   const bool is_send = as_rc.request.operation == Operation::Send;
   if (is_local(as_rc.request.operation)) return Service::Rc;
 
@@ -73,7 +72,7 @@ Service guess_service(Bytes wqe, Family family) {
   const auto first = view<DataSegment>(wqe, kSegmentSize);
   if (is_send && (first.byte_count.get() & kInlineFlag) && !as_rc.verdict) return Service::Rc;
   // No segment of a send has the key 0.
-  if (first.lkey.get() != 0 || wqe.size() <= 2 * kSegmentSize) return Service::Rc;
+  if (first.lkey.get() != 0 || wqe.size() <= 2 * sizeof first) return Service::Rc;
   if (first.address.get() == 0) return first.byte_count.get() != 0 ? Service::Xrc : Service::Rc;
   return is_send ? Service::Ud : Service::Rc;
 }
@@ -106,7 +105,7 @@ std::string explain_wqe(Bytes wqe, uint16_t index, const std::string& place,
                         const Options& options) {
   const Family family = options.family_or_default();
   const Service service = service_of(wqe, options);
-  const auto [request, verdict] = decode_as(wqe, family, service, index);
+  const auto [request, verdict] = Decoded(wqe, family, service, index);
   const Head head(wqe);
 
   std::string lines = text("{} WQE ({}), on {}{}\n", name_of(family), place, name_of(service),
@@ -161,7 +160,7 @@ int wqe_likelihood(Bytes bytes, const Options& options) {
   if (bytes.size() < head.size()) return 0;
   const Bytes wqe = bytes.first(head.size());
   const auto [request, verdict] =
-      decode_as(wqe, options.family_or_default(), service_of(wqe, options), head.index());
+      Decoded(wqe, options.family_or_default(), service_of(wqe, options), head.index());
   if (request.operation == Operation::Nop) return !verdict && wqe.size() == kSegmentSize ? 1 : 0;
   return verdict ? 1 : 2;
 }

@@ -179,22 +179,23 @@ TEST(DumpFormats, RefusalsNameTheCause) {
   const std::string row = kRefusedRead.substr(0, 36);
   const size_t third = kKernel.find("[ 812.104462]");
   const size_t fourth = kKernel.find("[ 812.104463]");
-  for (const auto& [input, cause] : std::vector<std::pair<std::string, std::string>>{
-           {" \r\n", "the input is empty"},
-           {"it just hangs\n", "no hex dump"},
-           {raw(kRefusedRead), "binary, not text"},
-           {kRefusedRead.substr(36), "too short: it has 48 bytes, but an mlx5 CQE has 64"},
-           {kRefusedRead.substr(72), "give --family mlx4"},
-           {kRefusedRead + row, "too long: it has 80 bytes"},
-           {"mlx4_core 0000:04:00.0:\n" + kRefusedRead, "mentions mlx4"},
-           {replaced(kRefusedRead, "00008813", "0000883"), "line 4: not all of its groups are 8"},
-           {replaced(kKernel, "88 13", "88 l3"), "line 5: not all of its groups are 2"},
-           {kKernel.substr(0, third) + kKernel.substr(fourth), "line 4: by the offsets, 16 bytes"},
-           {kKernel.substr(0, fourth) + kKernel.substr(third), "line 5: the offset of the line"},
-           {row + "*\n" + row, "dump with -v"},
-           {"00000000: " + row + "*\nfffffff0: " + row, "the limit is 65536 bytes"},
-           {std::string(decode::kMaxInputBytes + 1, '0'), "the limit is 1 MiB"},
-       }) {
+  const std::vector<std::pair<std::string, std::string>> causes{
+      {" \r\n", "the input is empty"},
+      {"it just hangs\n", "no hex dump"},
+      {raw(kRefusedRead), "binary, not text"},
+      {kRefusedRead.substr(36), "too short: it has 48 bytes, but an mlx5 CQE has 64"},
+      {kRefusedRead.substr(72), "give --family mlx4"},
+      {kRefusedRead + row, "too long: it has 80 bytes"},
+      {"mlx4_core 0000:04:00.0:\n" + kRefusedRead, "mentions mlx4"},
+      {replaced(kRefusedRead, "00008813", "0000883"), "line 4: not all of its groups are 8"},
+      {replaced(kKernel, "88 13", "88 l3"), "line 5: not all of its groups are 2"},
+      {kKernel.substr(0, third) + kKernel.substr(fourth), "line 4: by the offsets, 16 bytes"},
+      {kKernel.substr(0, fourth) + kKernel.substr(third), "line 5: the offset of the line"},
+      {row + "*\n" + row, "dump with -v"},
+      {"00000000: " + row + "*\nfffffff0: " + row, "the limit is 65536 bytes"},
+      {std::string(decode::kMaxInputBytes + 1, '0'), "the limit is 1 MiB"},
+  };
+  for (const auto& [input, cause] : causes) {
     EXPECT_THAT(refusal(input, kCqe), HasSubstr(cause)) << input.substr(0, 400);
   }
   EXPECT_THAT(refusal(kWrite.substr(0, 72), kWqe),
