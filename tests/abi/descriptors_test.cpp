@@ -65,7 +65,11 @@ bool succeeded(pid_t child) {
 bool holds_in_child(const std::function<bool()>& condition) {
   fflush(nullptr);
   const pid_t child = fork();
-  if (child == 0) exit(condition() ? 0 : 1);
+  if (child == 0) {
+    // A child that hangs fails, and is not left behind.
+    alarm(kProcessDeadline.count());
+    exit(condition() ? 0 : 1);
+  }
   return succeeded(child);
 }
 

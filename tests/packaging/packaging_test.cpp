@@ -71,14 +71,16 @@ class Packaging : public testing::Test {
   TempDir directory_;
 };
 
-TEST(Library, ExportsOnlyUnversionedNamesThatItTakesFromOthers) {
+TEST(Library, ExportsOnlyItsHooksAndItsPublicInterface) {
   const Arguments ours = about_library("nm -D --defined-only --format=just-symbols \"$0\"");
   EXPECT_THAT(ours, IsSupersetOf({"open", "ioctl", "__xstat", "sigaction"}));
-  const Arguments theirs = about_library(
+  const Arguments allowed = about_library(
       "nm -D --defined-only --format=just-symbols --without-symbol-versions "
-      "$(ldd " MLX5_EXAMPLE " | grep -Eo '/[^ ]*/lib(c|ibverbs)[.]so[^ ]*')");
+      "$(ldd " MLX5_EXAMPLE
+      " | grep -Eo '/[^ ]*/lib(c|ibverbs)[.]so[^ ]*');"
+      "grep -o 'hcasim_[a-z0-9_]*' '" HCASIM_SOURCE_DIR "/include/hcasim/hcasim.h'");
   for (const std::string& name : ours) {
-    EXPECT_TRUE(std::find(theirs.begin(), theirs.end(), name) != theirs.end()) << name;
+    EXPECT_TRUE(std::find(allowed.begin(), allowed.end(), name) != allowed.end()) << name;
   }
 }
 
