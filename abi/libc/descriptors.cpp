@@ -72,6 +72,11 @@ class Table {
     return nullptr;
   }
 
+  void lose(int descriptor) {
+    const Lock lock(mutex_);
+    if (Entry* const entry = slot(descriptor).exchange(nullptr)) set_aside(entry);
+  }
+
   std::unique_ptr<Entry> take_lost() {
     const Lock lock(mutex_);
     if (lost_ == nullptr || lost_->inherited()) return nullptr;
@@ -176,10 +181,12 @@ std::optional<int> serve_verbs_ioctl(int descriptor, void* header) noexcept {
   if (!table.occupied(descriptor)) return std::nullopt;
   int code = 0;
   {
+    const bool interrupts_us = OwnWork::in_progress();
     const OwnWork own_work;
     const std::optional<Entry> entry = table.find(descriptor);
     if (!entry) return std::nullopt;
-    code = run_verb(*entry, header);
+    // A signal handler would wait for a lock that its own thread holds.
+    code = interrupts_us ? EDEADLK : run_verb(*entry, header);
   }
   if (code == 0) return 0;
   errno = code;
@@ -190,8 +197,14 @@ void before_close(unsigned first, unsigned last) noexcept {
   for (size_t number = first; number <= last && number < table.size(); ++number) {
     const int descriptor = static_cast<int>(number);
     if (!table.occupied(descriptor) || in_borrowed_memory()) continue;
+    const bool may_hold_locks = OwnWork::in_progress();
     const OwnWork own_work;
-    if (table.find(descriptor)) table.exchange(descriptor, nullptr);
+    if (!table.find(descriptor)) continue;
+    if (may_hold_locks) {
+      table.lose(descriptor);
+    } else {
+      table.exchange(descriptor, nullptr);
+    }
   }
 }
 

@@ -111,7 +111,7 @@ Nanos DeviceThread::serve(bool may_spin) {
       const bool was_busy = std::exchange(busy, engine.step());
       spin_paid |= busy && !was_busy;
       worked |= busy;
-      if (runtime_.lock_.is_wanted()) return kShortestNap;
+      if (stopping_ || runtime_.lock_.is_wanted()) return kShortestNap;
     }
     busy |= runtime_.tick();
     worked |= busy;

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
-#include <cerrno>
 #include <mutex>
 
 namespace hcasim::abi {
@@ -25,22 +22,6 @@ class EngineLock {
  private:
   alignas(64) std::mutex mutex_;
   alignas(64) std::atomic<int> waiting_{0};
-};
-
-/// Keeps our work from showing in a thread of the program: errno stays, and a cancellation waits.
-class ProgramThreadGuard {
- public:
-  ProgramThreadGuard() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_); }
-  ~ProgramThreadGuard() {
-    pthread_setcancelstate(cancel_state_, nullptr);
-    errno = errno_;
-  }
-  ProgramThreadGuard(const ProgramThreadGuard&) = delete;
-  ProgramThreadGuard& operator=(const ProgramThreadGuard&) = delete;
-
- private:
-  int errno_ = errno;
-  int cancel_state_ = 0;
 };
 
 }  // namespace hcasim::abi

@@ -73,16 +73,23 @@ bool Runtime::tick(size_t queues) {
   return engine_.tick(queues);
 }
 
+void Runtime::notice_post() {
+  const OwnWork own_work;
+  const sim::FaultSignalsUnblocked signals;
+  const std::lock_guard lock(lock_);
+  for (sim::Uar& uar : engine_.uars) uar.poll();
+}
+
 bool Runtime::assist(Visit visit) noexcept {
   // A thread that blocks SIGSEGV would be killed by a fault that we could otherwise survive.
-  if (sim::fault_signals_blocked()) return false;
+  if (sim::fault_signals_blocked() || OwnWork::in_progress()) return false;
   if (visit == Visit::PolledInVain) thread_.note_poll();
   if (visit == Visit::Armed) thread_.note_end_of_polling();
 
+  const OwnWork own_work;
   bool worked = false;
   if (const std::unique_lock lock(lock_, std::try_to_lock); lock) {
     try {
-      const ProgramThreadGuard thread;
       worked = engine_.step();
       if (++assists_ % kAssistsPerTick == 0) worked |= tick();
       if (visit != Visit::PolledInVain && engine_.scheduler.has_ready()) {

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "abi/libc/process.hpp"
 #include "abi/runtime/device_thread.hpp"
 #include "abi/runtime/engine_lock.hpp"
 #include "sim/engine.hpp"
@@ -44,7 +45,7 @@ class Runtime {
 
    private:
     Runtime& runtime_;
-    ProgramThreadGuard thread_;
+    OwnWork own_work_;
     sim::FaultSignalsUnblocked signals_;
     std::lock_guard<EngineLock> lock_;
   };
@@ -65,6 +66,8 @@ class Runtime {
   /// Lends that thread to a threaded engine, which spares two spinning programs a core each for
   /// their device threads. Returns whether there was work.
   bool assist(Visit visit) noexcept;
+  /// Manual mode: sees the doorbell of a post, and leaves its UAR's other queues for later.
+  void notice_post();
 
  private:
   friend class DeviceThread;

@@ -118,7 +118,7 @@ void* Simulator::allocate_ring(size_t size) noexcept try {
 }
 
 void Simulator::free_ring(void* memory) noexcept try {
-  const ProgramThreadGuard thread;
+  const OwnWork own_work;
   const std::lock_guard lock(state_mutex);
   arena_.free(memory);
 } catch (const std::bad_alloc&) {

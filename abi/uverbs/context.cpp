@@ -8,7 +8,7 @@
 namespace hcasim::abi {
 
 Result<int> open_uverbs(size_t index, int flags) {
-  const ProgramThreadGuard thread;
+  const OwnWork own_work;
   HCASIM_TRY(simulator, Simulator::get());
   if (index >= simulator->machine().adapters().size()) return Error{ENOENT};
   HCASIM_TRY(pages, sim::SharedFile::create("hcasim-uverbs"));

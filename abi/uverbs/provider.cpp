@@ -1,5 +1,7 @@
 #include "abi/uverbs/provider.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -21,22 +23,48 @@ std::shared_ptr<Context> our_side_of(void* context) {
       find_descriptor(static_cast<ibv_context*>(context)->cmd_fd));
 }
 
-bool assist(Visit visit) {
-  Simulator* const simulator = Simulator::current();
-  return simulator != nullptr && simulator->threaded().assist(visit);
+/// Disabling cancellation is not enough: glibc acts on an asynchronous one that is already on its
+/// way. This is no guard object, since the cancellation must not then begin in a destructor.
+template <class Body>
+bool with_deferred_cancellation(Body body) {
+  int type = 0;
+  pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
+  const bool result = body();
+  pthread_setcanceltype(type, nullptr);
+  return result;
 }
 
-/// Gives the checker a look at a queue that a post has found full, or has just added to.
-void show_post(const ibv_qp& posted, int status) noexcept try {
-  const auto context = our_side_of(posted.context);
-  if (!context) return;
+bool assist(Visit visit) {
+  return with_deferred_cancellation([visit] {
+    Simulator* const simulator = Simulator::current();
+    return simulator != nullptr && simulator->threaded().assist(visit);
+  });
+}
+
+struct Post {
+  const ibv_qp& qp;
+  int status;
+  bool took_any;
+};
+
+/// Tells the engine of a post that was refused or, in manual mode, of any.
+bool show(const Post& post) noexcept try {
+  const auto context = OwnWork::in_progress() ? nullptr : our_side_of(post.qp.context);
+  if (!context) return false;
+  if (post.status == 0) {
+    context->runtime().notice_post();
+    return true;
+  }
   const Runtime::Session session(context->runtime());
-  sim::Qp* const qp = context->engine().qps.find(posted.qp_num);
-  if (qp == nullptr || status != ENOMEM) return;
-  qp->requester().audit().on_post_refused();
+  sim::Qp* const qp = context->engine().qps.find(post.qp.qp_num);
+  if (qp == nullptr || qp->config().uar == nullptr) return false;
+  // libmlx5 may have rung with the head of the refused WQE, which it had not yet written.
+  if (post.took_any) qp->config().uar->assume_rung();
+  if (post.status == ENOMEM) qp->requester().audit().on_post_refused();
   context->engine().scheduler.run_soon(*qp);
+  return true;
 } catch (const std::bad_alloc&) {
-  // Only a report is lost.
+  return false;
 }
 
 // A poll helps only when it finds nothing, so the program gets to repost its receives in between.
@@ -55,10 +83,10 @@ void show_post(const ibv_qp& posted, int status) noexcept try {
 [[gnu::noinline]] int post_send(int (*real)(ibv_qp*, ibv_send_wr*, ibv_send_wr**), ibv_qp* qp,
                                 ibv_send_wr* first, ibv_send_wr** refused) {
   const int status = real(qp, first, refused);
-  if (status == ENOMEM) {
-    show_post(*qp, status);
-  } else {
+  if (status == 0) {
     assist(Visit::Posted);
+  } else {
+    with_deferred_cancellation([&] { return show({*qp, status, *refused != first}); });
   }
   return status;
 }
@@ -67,7 +95,7 @@ void show_post(const ibv_qp& posted, int status) noexcept try {
                                                ibv_qp* qp, ibv_send_wr* first,
                                                ibv_send_wr** refused) {
   const int status = real(qp, first, refused);
-  show_post(*qp, status);
+  with_deferred_cancellation([&] { return show({*qp, status, status == 0 || *refused != first}); });
   return status;
 }
 

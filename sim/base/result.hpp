@@ -18,8 +18,8 @@ struct Error {
 template <class T>
 class [[nodiscard]] Result {
  public:
-  template <class U = T>
-  requires std::is_convertible_v<U&&, T> Result(U&& value) : value_(std::forward<U>(value)) {}
+  template <class U = T, std::enable_if_t<std::is_convertible_v<U&&, T>, int> = 0>
+  Result(U&& value) : value_(std::forward<U>(value)) {}
   Result(Error error) : error_(std::move(error)) {}
 
   explicit operator bool() const { return value_.has_value(); }

@@ -7,6 +7,7 @@
 
 #include "sim/engine.hpp"
 #include "sim/format/segments.hpp"
+#include "sim/queue/cq.hpp"
 #include "sim/queue/qp.hpp"
 
 namespace hcasim::sim {
@@ -41,7 +42,7 @@ void SendAudit::reset() {
   inner_words_.clear();
   first_ = remembered_end_ = last_fetching_end_ = 0;
   unsignaled_wqes_ = unsignaled_strides_ = suspect_patrols_ = 0;
-  post_was_refused_ = false;
+  cqes_consumed_at_refusal_.reset();
 }
 
 uint32_t SendAudit::reread(uint32_t index, Task& scratch) const {
@@ -180,8 +181,14 @@ void SendAudit::report_unsignaled() {
   unsignaled_wqes_ = unsignaled_strides_ = 0;
 }
 
+void SendAudit::on_post_refused() {
+  if (Cq* const cq = qp_.config().send_cq) cqes_consumed_at_refusal_ = cq->consumed();
+}
+
 void SendAudit::on_idle() {
-  if (std::exchange(post_was_refused_, false) && unsignaled_wqes_ > 0 &&
+  // A CQE that was still to be polled may free the queue.
+  const std::optional<uint64_t> consumed = std::exchange(cqes_consumed_at_refusal_, std::nullopt);
+  if (consumed && *consumed == qp_.config().send_cq->produced() && unsignaled_wqes_ > 0 &&
       unsignaled_wqes_ >= qp_.config().promised_send_depth) {
     report_unsignaled();
   }

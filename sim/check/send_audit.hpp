@@ -26,7 +26,7 @@ class SendAudit {
 
   void on_fetch(const Task& task);
   /// ibv_post_send found the queue full.
-  void on_post_refused() { post_was_refused_ = true; }
+  void on_post_refused();
   /// All that was rung has completed.
   void on_idle();
 
@@ -66,7 +66,7 @@ class SendAudit {
   std::vector<std::optional<uint32_t>> inner_words_;
   uint32_t unsignaled_wqes_ = 0;
   uint32_t unsignaled_strides_ = 0;
-  bool post_was_refused_ = false;
+  std::optional<uint64_t> cqes_consumed_at_refusal_;
 
   uint32_t suspect_rung_ = 0;
   uint32_t suspect_patrols_ = 0;

@@ -30,6 +30,9 @@ class Cq : public UarUser {
 
   uint32_t number() const { return number_.get(); }
   const CqConfig& config() const { return config_; }
+  uint64_t produced() const { return produced_; }
+  /// By the program's record.
+  uint64_t consumed() { return produced_ - reread_outstanding(); }
 
   /// False if the CQ is in error, as an overrun leaves it.
   bool push(Completion& completion);

@@ -58,6 +58,11 @@ void Uar::add_plain_register(std::byte* address) {
   plain_registers_.push_back(qps_.registers.back());
 }
 
+void Uar::assume_rung() {
+  ++qps_.doorbells;
+  qps_.left_to_sweep = qps_.count;
+}
+
 bool Uar::is_quiet() const {
   return qps_.left_to_sweep == 0 && std::ranges::all_of(qps_.registers, [](uint64_t* address) {
            return std::atomic_ref(*address).load(std::memory_order_relaxed) == 0;

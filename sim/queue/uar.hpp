@@ -43,6 +43,8 @@ class Uar : public ListHook<Uar> {
   /// Each returns whether there was anything to do.
   bool poll();
   bool sweep();
+  /// A send register may have been overwritten with a value that names no QP, even with zero.
+  void assume_rung();
   /// Whether every send doorbell so far has been followed up.
   bool is_quiet() const;
 

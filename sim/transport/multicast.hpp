@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include "sim/base/result.hpp"
@@ -21,7 +22,9 @@ class Multicast {
     Gid gid;
     uint16_t lid;
 
-    auto operator<=>(const Group&) const = default;
+    friend bool operator<(const Group& a, const Group& b) {
+      return std::tie(a.gid, a.lid) < std::tie(b.gid, b.lid);
+    }
   };
 
   explicit Multicast(Engine& engine) : engine_(engine) {}

@@ -35,7 +35,7 @@ bool Replies::repeat_atomic(Psn psn) {
   const auto recent = std::ranges::find(recent_atomics_.rbegin(), recent_atomics_.rend(), psn,
                                         &std::pair<Psn, uint64_t>::first);
   if (recent == recent_atomics_.rend()) return false;
-  answers_.push_back({{.psn = psn}, recent->second});
+  answers_.push_back({{.psn = psn, .is_duplicate = true}, recent->second});
   return true;
 }
 
@@ -44,6 +44,12 @@ void Replies::forget_from(Psn psn) {
   std::erase_if(answers_, [&](const Answer& answer) {
     return answer.read.psn + packets_for(answer.read.source.length, mtu_log2) - psn > 0;
   });
+}
+
+void Replies::forget_stale_duplicates(size_t limit) {
+  while (answers_.size() >= limit && answers_.front().read.is_duplicate) {
+    answers_.erase(answers_.begin());
+  }
 }
 
 void Replies::acknowledge(Psn psn) { status_ = {PacketKind::Ack, psn}; }

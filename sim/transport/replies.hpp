@@ -34,6 +34,8 @@ class Replies {
   bool repeat_atomic(Psn psn);
   /// The requester is starting again from `psn`.
   void forget_from(Psn psn);
+  /// A new request shows that the requester needs fewer than `limit` of the answers before it.
+  void forget_stale_duplicates(size_t limit);
 
   /// Each replaces an earlier one that has not gone out, since it covers that.
   void acknowledge(Psn psn);

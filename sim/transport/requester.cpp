@@ -46,6 +46,7 @@ void Requester::reset() {
   queue_ = {.ring = qp_.config().send_ring, .record = qp_.config().send_record};
   reads_in_flight_ = retries_ = rnr_retries_ = epoch_ = 0;
   waits_after_rnr_ = peer_lacks_receive_ = progressed_ = flushing_ = was_disturbed_ = false;
+  failed_by_injection_ = false;
   audit_.reset();
   gate_.reset();
   probe_ = 0;
@@ -346,6 +347,7 @@ bool Requester::retire() {
 
   qp_.report(*tasks_.front().fault, &tasks_.front());
   first_flush_ = tasks_.front().syndrome;
+  failed_by_injection_ = tasks_.front().fault->rule == Rule::FaultInjected;
   flushing_ = true;
   qp_.enter_send_error();
   return true;

@@ -28,6 +28,7 @@ class Requester {
   /// The QP leaves RESET, so its record must be clean.
   void start();
   SendAudit& audit() { return audit_; }
+  bool failed_by_injection() const { return failed_by_injection_; }
   Psn next_psn() const { return Psn(assigned_); }
   void set_next_psn(Psn psn);
   bool is_draining() const { return !tasks_.empty(); }
@@ -118,6 +119,7 @@ class Requester {
   bool flushing_ = false;
   /// An injected fault has hit our packets, so running out of retries is not the program's doing.
   bool was_disturbed_ = false;
+  bool failed_by_injection_ = false;
   /// Why the QP is in error, for the CQE of the first WQE that is flushed.
   std::optional<Syndrome> first_flush_;
   /// Set once it is known that the oldest packet will get no answer.

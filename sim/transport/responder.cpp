@@ -55,6 +55,9 @@ void Responder::on_request(Packet& request, Payload& payload) {
     return;
   }
   if (!check(request, NakCode::InvalidRequest, check_framing(request, payload))) return;
+  if (is_answered(request.kind)) {
+    replies_.forget_stale_duplicates(std::bit_ceil(qp_.attributes().max_responder_reads));
+  }
   if (!check(request, NakCode::InvalidRequest, check_permission(request))) return;
 
   switch (request.kind) {
@@ -66,6 +69,11 @@ void Responder::on_request(Packet& request, Payload& payload) {
 }
 
 bool Responder::check_state(const Packet& request) {
+  if (qp_.adapter().has_failed ||
+      (qp_.state() == IBV_QPS_ERR && qp_.requester().failed_by_injection())) {
+    qp_.engine().network.drop(request, DropReason::Injected);
+    return false;
+  }
   std::optional<DropReason> reason;
   if (qp_.state() < IBV_QPS_RTR) {
     reason = DropReason::NotReady;

@@ -54,10 +54,17 @@ XrcRelay::XrcRelay(Engine& engine) : engine_(engine) {}
 XrcRelay::~XrcRelay() = default;
 
 void XrcRelay::forward(Qp& target, MemberId to, Packet& request, Payload& payload) {
+  Relay& relay = relays_[target.number()];
   if (request.has(Packet::kProbe)) {
     if (!engine_.fabric.is_alive(to)) return engine_.network.drop(request, DropReason::PeerDead);
-    // Probes must not pile up in front of a stopped process.
-    if (engine_.fabric.has_unread(to)) return;
+    // Probes must not pile up in front of a stopped process, but one that starts must go whole.
+    if (!relay.probe || request.psn - relay.probe->latest <= 0) {
+      relay.probe = {.passes = !engine_.fabric.has_unread(to)};
+    }
+    relay.probe->latest = request.psn;
+    if (!relay.probe->passes) return;
+  } else {
+    relay.probe.reset();
   }
   const QpAttributes& attributes = target.attributes();
   request.set(Packet::kRelayed);
@@ -67,16 +74,16 @@ void XrcRelay::forward(Qp& target, MemberId to, Packet& request, Payload& payloa
   request.xrc.min_rnr_timer = attributes.min_rnr_timer;
   request.xrc.target_mtu_log2 = attributes.mtu_log2;
   request.xrc.max_reads = attributes.max_responder_reads;
-  relayed_to_[target.number()].insert(to);
+  relay.members.insert(to);
   if (!engine_.network.post(to, request, payload)) {
     engine_.network.drop(request, DropReason::PeerDead);
   }
 }
 
 void XrcRelay::dismiss_stand_ins(Qp& target) {
-  const auto members = relayed_to_.extract(target.number());
-  if (members.empty()) return;
-  for (const MemberId member : members.mapped()) {
+  const auto relay = relays_.extract(target.number());
+  if (relay.empty()) return;
+  for (const MemberId member : relay.mapped().members) {
     Packet notice = notice_about(target.number(), PacketKind::TargetGone);
     engine_.network.post(member, notice);
   }
@@ -108,7 +115,7 @@ void XrcRelay::serve(MemberId from, Packet& request, Payload& payload) {
 }
 
 void XrcRelay::on_target_event(const Packet& packet) {
-  if (!relayed_to_.contains(packet.destination_qp)) return;
+  if (!relays_.contains(packet.destination_qp)) return;
   Qp& target = *engine_.qps.find(packet.destination_qp);
   if (packet.code == IBV_EVENT_QP_LAST_WQE_REACHED) {
     target.enter_error();

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 
 #include "sim/fabric/fabric.hpp"
@@ -35,12 +36,22 @@ class XrcRelay {
  private:
   class StandIn;
 
+  struct Probe {
+    Psn latest;
+    bool passes;
+  };
+
+  struct Relay {
+    std::set<MemberId> members;
+    std::optional<Probe> probe;
+  };
+
   void serve(MemberId from, Packet& request, Payload& payload);
   void on_target_event(const Packet& packet);
 
   Engine& engine_;
   /// By the number of our target QP.
-  std::map<uint32_t, std::set<MemberId>> relayed_to_;
+  std::map<uint32_t, Relay> relays_;
   /// By the process and number of the target QP.
   std::map<std::pair<MemberId, uint32_t>, std::unique_ptr<StandIn>> stand_ins_;
 };

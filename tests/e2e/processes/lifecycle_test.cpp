@@ -350,6 +350,25 @@ TEST_P(StoppedPeer, GivesNoErrorHoldsUpNobodyAndCatchesUp) {
   }
 }
 
+TEST_P(StoppedPeer, GoesOnWithAFullPipelineOfReads) {
+  constexpr int kInFlight = kImpatient.max_rd_atomic;
+  Child responder = passive_peer(device(), kRc);
+  Connected reader(responder, device(), options(kRc), kImpatient);
+  const Request read = Request::read(reader.buffer.sge(0, kMiB), reader.peer.buffer);
+  const auto read_on = [&](int count) {
+    for (; count > 0; --count) {
+      ASSERT_TRUE(succeeded(reader.next_send()));
+      reader.post(read);
+    }
+  };
+  for (int count = 0; count < 2 * kInFlight; ++count) reader.post(read);
+  read_on(kInFlight);
+  responder.stop();
+  std::this_thread::sleep_for(stop_length());
+  responder.resume();
+  read_on(4 * kInFlight);
+}
+
 TEST_P(StoppedPeer, FindsItsOwnRequestsAnsweredWhenItResumes) {
   Child requester([](Channel& test) {
     Connected endpoint(test, device(), options(kRc), kImpatient);

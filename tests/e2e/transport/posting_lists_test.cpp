@@ -84,6 +84,12 @@ TEST_P(PostingLists, TooManyEntriesCutTheList) {
   expect_mended_rest_to_complete(kMiddle);
 }
 
+TEST_P(PostingLists, TooMuchInlineDataCutsTheList) {
+  list_[kMiddle] = write_at(pair_, kMiddle * kPiece, 2048).with_id(kMiddle).unsignaled().inlined();
+  expect_cut_at(kMiddle, ENOMEM);
+  expect_mended_rest_to_complete(kMiddle);
+}
+
 TEST_P(PostingLists, BadOpcodeCutsTheList) {
   // Beyond the opcode tables of both providers.
   list_[kMiddle].opcode = static_cast<ibv_wr_opcode>(15);
