@@ -1,4 +1,2 @@
 hcasim_add_test(cli_test SOURCES launcher_test.cpp signals_test.cpp LIBRARIES hcasim_test_process)
-target_compile_definitions(cli_test PRIVATE
-  HCASIM_VERSION="${PROJECT_VERSION}"
-  MLX5_EXAMPLE_SOURCE="${PROJECT_SOURCE_DIR}/examples/mlx5_write.c")
+target_compile_definitions(cli_test PRIVATE HCASIM_VERSION="${PROJECT_VERSION}")

@@ -45,14 +45,6 @@ std::string write_program(const TempDir& directory, const std::string& content) 
   return path;
 }
 
-std::string compile(const TempDir& directory, const Arguments& compiler,
-                    const std::string& source) {
-  std::string program = directory.path() / "program";
-  const Outcome outcome = run(joined(compiler, {"-o", program, source, "-libverbs", "-lmlx5"}));
-  EXPECT_TRUE(outcome.succeeded()) << outcome;
-  return program;
-}
-
 constexpr const char* kAdapters = "$(ls /sys/class/infiniband)";
 
 TEST(Launcher, PrintsHelpAndVersion) {
@@ -195,33 +187,6 @@ TEST(Launcher, RefusesASetuidProgram) {
   }
   expect_refusal(hcasim({"run", "--private", program, "--help"}), 126, "is setuid");
 }
-
-class SanitizedProgram : public testing::TestWithParam<const char*> {
- protected:
-  /// These runtimes cannot cope with all the randomness of a recent kernel's address space.
-  static Outcome launch(const std::string& program) {
-    return run({"setarch", "--addr-no-randomize", HCASIM_LAUNCHER, "run", "--private", program});
-  }
-
-  const Arguments compiler_{GetParam(), "-fsanitize=address"};
-  TempDir directory_;
-};
-
-TEST_P(SanitizedProgram, RunsTheExampleWithNoReport) {
-  const Outcome outcome = launch(compile(directory_, compiler_, MLX5_EXAMPLE_SOURCE));
-  EXPECT_TRUE(outcome.succeeded() && outcome.err.empty()) << outcome;
-}
-
-TEST_P(SanitizedProgram, StillHasItsOwnBugsFound) {
-  const std::string source = directory_.write("overflow.c", R"(
-    #include <stdlib.h>
-    int main(int count, char** words) { return ((char*)malloc(1))[count]; })");
-  EXPECT_THAT(launch(compile(directory_, compiler_, source)).err,
-              HasSubstr("heap-buffer-overflow"));
-}
-
-INSTANTIATE_TEST_SUITE_P(, SanitizedProgram, testing::Values("gcc", "clang"),
-                         [](const auto& test) { return std::string(test.param); });
 
 }  // namespace
 }  // namespace hcasim::test

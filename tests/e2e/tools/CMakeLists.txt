@@ -7,6 +7,12 @@ target_compile_definitions(tools_test PRIVATE
   MLX5_EXAMPLE="$<TARGET_FILE:mlx5_write>" MLX4_EXAMPLE="$<TARGET_FILE:mlx4_write>")
 add_dependencies(tools_test mlx5_write mlx4_write)
 
+hcasim_add_test(sanitizers_test SOURCES sanitizers_test.cpp LIBRARIES hcasim_test_process)
+target_compile_definitions(sanitizers_test PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# The test compiles it anew each time. This is for the warnings.
+add_library(correct_program OBJECT correct_program.c)
+target_link_libraries(correct_program PRIVATE hcasim_settings)
+
 # Not labelled `verbs`: pyverbs uses libibverbs' private interface, so it loads no other release.
 function(add_pyverbs_suite profile passes)
   add_test(NAME pyverbs.${profile}

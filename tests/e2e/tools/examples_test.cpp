@@ -19,7 +19,7 @@ using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
 Outcome launch(const char* example, const Arguments& devices, const Environment& environment = {}) {
-  Arguments command{HCASIM_LAUNCHER, "run", "--private"};
+  Arguments command{HCASIM_LAUNCHER, "run", "--private", "--strict"};
   for (const std::string& device : devices) command = joined(command, {"--device", device});
   return run(joined(command, {"--", example}), environment);
 }
@@ -82,6 +82,13 @@ TEST(Examples, Mlx4WriteRunsWithEachCqeSize) {
     SCOPED_TRACE(size);
     expect_verified(launch(MLX4_EXAMPLE, {"connectx3"}, {{"HCASIM_MLX4_CQE_SIZE", size}}),
                     "mlx4_0");
+  }
+}
+
+TEST(Examples, RunUnderChaos) {
+  for (const char* seed : {"1", "2", "3", "4", "5"}) {
+    expect_verified(launch(MLX5_EXAMPLE, {"connectx6"}, {{"HCASIM_CHAOS", seed}}), "mlx5_0");
+    expect_verified(launch(MLX4_EXAMPLE, {"connectx3"}, {{"HCASIM_CHAOS", seed}}), "mlx4_0");
   }
 }
 

@@ -24,6 +24,8 @@ struct Placement {
   std::string server_device;
   std::string client_device;
   bool two_hosts;
+  /// Not empty for a run under --chaos.
+  std::string seed;
 };
 
 struct Tool {
@@ -43,6 +45,19 @@ const Placement kConnectX3Hosts{"connectx3_two_hosts", "connectx3", "connectx3",
 const Placement kMixedHosts{"connectx6_and_connectx3", "connectx6", "connectx3", true};
 const std::vector<Placement> kEverywhere{kConnectX6, kConnectX3, kConnectX6Hosts, kConnectX3Hosts,
                                          kMixedHosts};
+
+std::vector<Placement> under_chaos() {
+  std::vector<Placement> placements;
+  for (Placement placement : {kConnectX6, kConnectX3}) {
+    const std::string name = placement.name;
+    for (const char* seed : {"1", "2", "3"}) {
+      placement.name = name + "_chaos_" + seed;
+      placement.seed = seed;
+      placements.push_back(placement);
+    }
+  }
+  return placements;
+}
 
 auto each(const std::vector<Tool>& tools, const std::vector<Placement>& placements) {
   std::vector<Case> cases;
@@ -65,9 +80,11 @@ class StockTool : public ::testing::TestWithParam<Case> {
     const auto& [tool, placement] = GetParam();
     const Arguments command = joined(tool.command, more_options);
     const TempDir fabric;
-    const auto launched = [&, two_hosts = placement.two_hosts](const std::string& device,
-                                                               const std::string& host) {
-      Arguments launcher{HCASIM_LAUNCHER, "run", "--fabric", fabric.name(), "--device", device};
+    const auto launched = [&, two_hosts = placement.two_hosts, seed = placement.seed](
+                              const std::string& device, const std::string& host) {
+      Arguments launcher{HCASIM_LAUNCHER, "run",      "--strict", "--fabric",
+                         fabric.name(),   "--device", device};
+      if (!seed.empty()) launcher = joined(launcher, {"--chaos", seed});
       if (two_hosts) launcher = joined(launcher, {"--host", host});
       return joined(joined(launcher, {"--"}), command);
     };
@@ -131,6 +148,15 @@ INSTANTIATE_TEST_SUITE_P(Tools, Pingpong,
                               kEverywhere),
                          kNameOfCase);
 
+INSTANTIATE_TEST_SUITE_P(Chaos, Pingpong,
+                         each({{"rc", {"ibv_rc_pingpong", "-c"}},
+                               {"rc_events", {"ibv_rc_pingpong", "-e"}},
+                               {"uc", {"ibv_uc_pingpong", "-c"}},
+                               {"ud", {"ibv_ud_pingpong", "-c"}},
+                               {"srq", {"ibv_srq_pingpong", "-c"}}},
+                              under_chaos()),
+                         kNameOfCase);
+
 // libmlx4 has no ibv_wr_* interface.
 INSTANTIATE_TEST_SUITE_P(Mlx5Tools, Pingpong,
                          each({{"rc_ibv_wr", {"ibv_rc_pingpong", "-N"}}},
@@ -160,6 +186,9 @@ TEST_P(XrcPingpong, ExchangesEveryMessage) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Tools, XrcPingpong, each({{"xsrq", {"ibv_xsrq_pingpong"}}}, kEverywhere),
+                         kNameOfCase);
+
+INSTANTIATE_TEST_SUITE_P(Chaos, XrcPingpong, each({{"xsrq", {"ibv_xsrq_pingpong"}}}, under_chaos()),
                          kNameOfCase);
 
 // perftest
@@ -216,6 +245,25 @@ INSTANTIATE_TEST_SUITE_P(Tools, PerftestOneSize,
                                {"atomic_swap_bw", {"ib_atomic_bw", "-A", "CMP_AND_SWAP"}},
                                {"atomic_swap_lat", {"ib_atomic_lat", "-A", "CMP_AND_SWAP"}}},
                               {kConnectX6, kConnectX3}),
+                         kNameOfCase);
+
+using PerftestUnderChaos = Perftest;
+
+TEST_P(PerftestUnderChaos, ReportsItsSize) {
+  const Arguments& command = GetParam().tool.command;
+  expect_rows({command.front().starts_with("ib_atomic") ? 8 : std::stod(command.back())}, 300);
+}
+
+INSTANTIATE_TEST_SUITE_P(Chaos, PerftestUnderChaos,
+                         each({{"send_bw", {"ib_send_bw", "-s", "65536"}},
+                               {"send_lat", {"ib_send_lat", "-C", "-s", "4096"}},
+                               {"write_bw", {"ib_write_bw", "-s", "65536"}},
+                               {"write_lat", {"ib_write_lat", "-C", "-s", "4096"}},
+                               {"read_bw", {"ib_read_bw", "-s", "65536"}},
+                               {"read_lat", {"ib_read_lat", "-C", "-s", "4096"}},
+                               {"atomic_bw", {"ib_atomic_bw"}},
+                               {"atomic_lat", {"ib_atomic_lat", "-C"}}},
+                              under_chaos()),
                          kNameOfCase);
 
 }  // namespace
