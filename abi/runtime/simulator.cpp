@@ -49,8 +49,7 @@ void Simulator::observe(sim::Engine& engine, Runtime::Mode mode) {
 Result<Simulator*> Simulator::get() {
   if (Simulator* const simulator = current()) return simulator;
   HCASIM_TRY(machine, Machine::get());
-  static std::once_flag once;
-  std::call_once(once, install_fork_handlers);
+
   sim::install_fault_guard();
 
   const std::lock_guard lock(state_mutex);
@@ -63,7 +62,8 @@ Result<Simulator*> Simulator::get() {
   return simulator.release();
 }
 
-void Simulator::install_fork_handlers() {
+// At load, since a fork that is already under way skips handlers that are installed later.
+[[gnu::constructor(103)]] void Simulator::install_fork_handlers() {
   pthread_atfork([] { state_mutex.lock(); }, [] { state_mutex.unlock(); },
                  [] {
                    if (Simulator* const parents = current_.exchange(nullptr)) {
