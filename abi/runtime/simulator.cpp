@@ -11,6 +11,9 @@ namespace {
 std::mutex state_mutex;
 Simulator* inherited = nullptr;
 
+// At load, since a fork that is already under way skips handlers that are installed later.
+[[gnu::constructor(103)]] void follow_forks() { Simulator::install_fork_handlers(); }
+
 }  // namespace
 
 void begin_chaos(sim::Engine& engine, uint64_t seed) {
@@ -62,8 +65,7 @@ Result<Simulator*> Simulator::get() {
   return simulator.release();
 }
 
-// At load, since a fork that is already under way skips handlers that are installed later.
-[[gnu::constructor(103)]] void Simulator::install_fork_handlers() {
+void Simulator::install_fork_handlers() {
   pthread_atfork([] { state_mutex.lock(); }, [] { state_mutex.unlock(); },
                  [] {
                    if (Simulator* const parents = current_.exchange(nullptr)) {

@@ -20,6 +20,7 @@ class Simulator {
   static Result<Simulator*> get();
   /// Null before that.
   static Simulator* current() { return current_.load(std::memory_order_acquire); }
+  static void install_fork_handlers();
 
   const Machine& machine() const { return machine_; }
   const Config& config() const { return machine_.config(); }
@@ -41,7 +42,6 @@ class Simulator {
 
  private:
   explicit Simulator(Machine& machine);
-  static void install_fork_handlers();
   static void stop_at_exit();
 
   static std::atomic<Simulator*> current_;
