@@ -39,7 +39,7 @@ std::string in_quotes(std::string_view value) {
   std::string shown;
   for (const char letter : value.substr(0, kLongest)) {
     const auto code = static_cast<unsigned char>(letter);
-    shown += code < ' ' ? text("\\x{:02x}", code) : std::string(1, letter);
+    shown += code < ' ' || code == 0x7f ? text("\\x{:02x}", code) : std::string(1, letter);
   }
   return text("'{}{}'", shown, value.size() > kLongest ? "..." : "");
 }

@@ -188,6 +188,7 @@ TEST(DumpFormats, RefusalsNameTheCause) {
       {kRefusedRead + row, "too long: it has 80 bytes"},
       {"mlx4_core 0000:04:00.0:\n" + kRefusedRead, "mentions mlx4"},
       {replaced(kRefusedRead, "00008813", "0000883"), "line 4: not all of its groups are 8"},
+      {replaced(kRefusedRead, "00008813", "0000881\x7f"), "0000881\\x7f 10001234"},
       {replaced(kKernel, "88 13", "88 l3"), "line 5: not all of its groups are 2"},
       {kKernel.substr(0, third) + kKernel.substr(fourth), "line 4: by the offsets, 16 bytes"},
       {kKernel.substr(0, fourth) + kKernel.substr(third), "line 5: the offset of the line"},
