@@ -21,6 +21,9 @@ add_subdirectory(mlx4)
 add_subdirectory(mlx5)
 
 add_library(hcasim SHARED
+  api/fuzz_decode.cpp
+  api/fuzz_pair.cpp
+  api/fuzz_terms.cpp
   api/test_api.cpp
   libc/change_hooks.cpp
   libc/descriptor_hooks.cpp
@@ -31,7 +34,7 @@ add_library(hcasim SHARED
   libc/stat_hooks.cpp
   libc/verbs_hooks.cpp)
 add_library(hcasim::hcasim ALIAS hcasim)
-target_link_libraries(hcasim PRIVATE hcasim_abi)
+target_link_libraries(hcasim PRIVATE hcasim_abi hcasim_harness)
 target_include_directories(hcasim PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Each hook is defined under its own name, which these macros would have libc's headers change.

@@ -3,3 +3,7 @@ foreach(example mlx5_write mlx4_write two_bugs)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE hcasim_settings PkgConfig::verbs)
 endforeach()
+
+# fuzz/ci.sh builds that example with Clang. This holds it to our warnings.
+add_library(fuzz_example OBJECT fuzz/encoder.c fuzz/fuzz_encoder.c)
+target_link_libraries(fuzz_example PRIVATE hcasim_settings hcasim::hcasim)

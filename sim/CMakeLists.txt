@@ -50,3 +50,5 @@ add_library(hcasim_sim STATIC
   transport/wire.cpp
   transport/xrc_relay.cpp)
 target_link_libraries(hcasim_sim PUBLIC hcasim_rules ${CMAKE_DL_LIBS})
+
+add_subdirectory(harness)

@@ -7,7 +7,7 @@
 namespace hcasim::sim {
 
 /// A fabric of one process, which makes no system call and always hands out the same numbers.
-class LocalFabric final : public Fabric {
+class LocalFabric : public Fabric {
  public:
   MemberId self() const override { return MemberId{1}; }
   bool is_alive(MemberId member) override { return member == self(); }
