@@ -8,6 +8,7 @@ cmake_dependent_option(HCASIM_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_T
                        HCASIM_BUILD_LAUNCHER OFF)
 cmake_dependent_option(HCASIM_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL}
                        HCASIM_BUILD_EXAMPLES OFF)
+option(HCASIM_BUILD_FUZZERS "Build the fuzz targets, and instrument everything for them" OFF)
 option(HCASIM_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(HCASIM_WERROR "Treat compiler warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 
@@ -21,6 +22,10 @@ else()
   # would not slow down and its sanitizers would not look into.
   add_compile_options($<$<CONFIG:>:-O2> -fno-sanitize=all)
   add_link_options(-fno-sanitize=all)
+endif()
+
+if(HCASIM_BUILD_FUZZERS)
+  include(cmake/Fuzzing.cmake)
 endif()
 
 set(CMAKE_CXX_STANDARD 20)

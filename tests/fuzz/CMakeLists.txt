@@ -1,0 +1,28 @@
+# The libFuzzer targets. Only a tree with HCASIM_BUILD_FUZZERS builds them; the usual one knows
+# their sources, for clang-tidy.
+
+add_library(hcasim_fuzz_rig STATIC EXCLUDE_FROM_ALL registered_memory.cpp rig.cpp wqe_maker.cpp)
+target_link_libraries(hcasim_fuzz_rig PUBLIC hcasim_harness)
+add_library(hcasim_fuzz_checked_copy OBJECT EXCLUDE_FROM_ALL checked_copy.cpp)
+target_link_options(hcasim_fuzz_checked_copy INTERFACE LINKER:--wrap=_ZN6hcasim3sim8raw_copyEPvPKvm)
+
+add_custom_target(fuzzers)
+
+function(hcasim_add_fuzzer name)
+  cmake_parse_arguments(PARSE_ARGV 1 fuzzer "" "" "SOURCES;LIBRARIES;DEFINITIONS")
+  add_executable(${name} EXCLUDE_FROM_ALL ${fuzzer_SOURCES})
+  target_link_libraries(${name} PRIVATE hcasim_settings ${fuzzer_LIBRARIES})
+  target_compile_definitions(${name} PRIVATE ${fuzzer_DEFINITIONS})
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  add_dependencies(fuzzers ${name})
+endfunction()
+
+set(engine hcasim_fuzz_rig hcasim_fuzz_checked_copy)
+hcasim_add_fuzzer(mlx5_wqe_fuzzer SOURCES wqe_fuzzer.cpp LIBRARIES ${engine}
+                  DEFINITIONS FUZZED_FAMILY=Mlx5)
+hcasim_add_fuzzer(mlx4_wqe_fuzzer SOURCES wqe_fuzzer.cpp LIBRARIES ${engine}
+                  DEFINITIONS FUZZED_FAMILY=Mlx4)
+hcasim_add_fuzzer(packet_fuzzer SOURCES packet_fuzzer.cpp LIBRARIES ${engine})
+hcasim_add_fuzzer(ioctl_fuzzer SOURCES ioctl_fuzzer.cpp verbs_calls.cpp
+                  LIBRARIES hcasim_abi hcasim_fuzz_checked_copy)
+hcasim_add_fuzzer(dump_fuzzer SOURCES dump_fuzzer.cpp LIBRARIES hcasim_decode)

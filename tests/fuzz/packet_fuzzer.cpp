@@ -1,0 +1,168 @@
+// Other processes that send anything to live QPs of each type, over links that fill up and break.
+
+#include <map>
+
+#include "sim/fabric/local_fabric.hpp"
+#include "tests/fuzz/rig.hpp"
+
+namespace hcasim::fuzz {
+namespace {
+
+using namespace sim;
+
+// Each of two other members has one block of numbers.
+constexpr uint32_t kPeerNumber = 0x10000;
+constexpr uint32_t kThirdNumber = 0x20000;
+constexpr MemberId kPeer{2};
+constexpr MemberId kThird{3};
+
+/// Takes what the engine sends, checks that it is a packet, and keeps each QP's last request.
+class FakeFabric final : public LocalFabric {
+ public:
+  enum class Link : uint8_t { Wide, Narrow, Full, Dead };
+
+  Link link = Link::Wide;
+  std::map<uint32_t, Packet> last_requests;
+
+  bool is_alive(MemberId member) override { return member == self() || link != Link::Dead; }
+  bool has_unread(MemberId /*member*/) override { return link == Link::Full; }
+  std::vector<MemberId> multicast_listeners() const override { return {kPeer}; }
+
+  MemberId owner_of(uint32_t number) const override {
+    if (number - kPeerNumber < kBlockSize) return kPeer;
+    return number - kThirdNumber < kBlockSize ? kThird : LocalFabric::owner_of(number);
+  }
+
+  Reservation reserve(MemberId /*to*/, size_t least, size_t most, WhenFull when_full) override {
+    require(least <= most && least <= kGuaranteedRecordSize, "a reservation is out of bounds");
+    if (link == Link::Dead) return {.gone = true};
+    if (link == Link::Full && when_full != WhenFull::Keep) return {};
+    room_ = Buffer(link == Link::Wide ? std::min(most, 2 * kGuaranteedRecordSize) : least);
+    return {room_};
+  }
+
+  void commit(size_t size) override {
+    Packet packet;
+    require(size <= room_.size() && read_headers({room_.data(), size}, packet),
+            "the engine sent something that it would not take");
+    if (is_request(packet.kind)) last_requests[packet.source_qp] = packet;
+  }
+
+ private:
+  Buffer room_;
+};
+
+class Peers {
+ public:
+  Peers(Input& input, Rig& rig, FakeFabric& fabric) : input_(input), rig_(rig), fabric_(fabric) {}
+
+  void send_bytes() { rig_.bench.engine.network.on_record(kPeer, input_.bytes(255)); }
+
+  /// Mostly one that `target` expects.
+  void send_packet(Queues& target, uint32_t srq) {
+    Qp& qp = target.qp();
+    Packet packet = qp.make_packet(PacketKind(input_.below(uint8_t(PacketKind::Count))));
+    std::swap(packet.source_qp, packet.destination_qp);
+    std::swap(packet.source_lid, packet.dlid);
+    packet.flags ^= Packet::kFirst | Packet::kLast;
+    packet.flags ^= input_.mostly<uint8_t>(input_.below(4));
+    packet.code = input_.below(32);
+    packet.extra = Extra(input_.below(3));
+    packet.extra_word = rig_.memory.pick_window();
+
+    const uint32_t length =
+        is_request(packet.kind) ? fill_request(packet, qp, srq) : fill_response(packet, qp);
+    packet.psn += input_.rarely() ? input_.any<int8_t>() : 0;
+    Buffer record(sizeof packet);
+    const size_t header_size = write_headers(packet, record.data());
+    input_.rarely_scribble({record.data(), header_size});
+    record.resize(header_size + pick_payload_size(packet, length));
+    record.shrink_to_fit();
+    rig_.bench.engine.network.on_record(input_.rarely() ? kThird : kPeer, record);
+  }
+
+ private:
+  // Each of these returns the length of the message.
+
+  uint32_t fill_request(Packet& packet, Qp& qp, uint32_t srq) {
+    RegisteredMemory& memory = rig_.memory;
+    packet.psn = qp.responder().expected_psn();
+    packet.key = qp.service() == Service::Ud ? kQkey : memory.pick_key();
+    if (!input_.rarely()) transfer_ = {memory.pick_address(), memory.pick_length()};
+    packet.transfer = transfer_;
+    packet.atomic = {input_.below(4), input_.below(4)};
+    if (qp.service() == Service::Ud && input_.rarely()) {
+      packet.set(Packet::kHasGrh);
+      packet.destination_qp = kMulticastQp;
+      packet.dlid = kGroup.lid;
+      packet.grh.dgid = kGroup.gid;
+    }
+    if (qp.service() == Service::Xrc) {
+      packet.transfer.srq = input_.one_of({srq, kThirdNumber});
+      packet.xrc = {.epoch = input_.below(3),
+                    .epoch_start = packet.psn,
+                    .domain = 1,
+                    .remote_qp = packet.source_qp,
+                    .access = static_cast<uint8_t>(~input_.any<uint8_t>()),
+                    .target_mtu_log2 = packet.mtu_log2,
+                    .max_reads = static_cast<uint8_t>(16 - input_.below(17))};
+      if (input_.flag()) packet.set(Packet::kRelayed);
+    }
+    return packet.kind <= PacketKind::Write ? transfer_.length : 0;
+  }
+
+  uint32_t fill_response(Packet& packet, Qp& qp) {
+    if (packet.kind >= PacketKind::TargetEvent) packet.set(Packet::kRelayed);
+    const Packet& request = fabric_.last_requests[qp.number()];
+    packet.psn = request.psn + -int64_t{input_.below(4)};
+    packet.rule = Rule(input_.below(uint8_t(Rule::Count)));
+    return request.transfer.length;
+  }
+
+  uint32_t pick_payload_size(const Packet& packet, uint32_t length) {
+    constexpr uint32_t kLongest = 3 * kPortMtu;
+    if (input_.rarely()) return input_.below(kLongest);
+    if (!packet.has(Packet::kLast)) return packet.mtu() * (1 + input_.below(3));
+    return packet.has(Packet::kFirst) ? std::min(length, kLongest) : length % packet.mtu();
+  }
+
+  Input& input_;
+  Rig& rig_;
+  FakeFabric& fabric_;
+  /// Kept, since the packets of one message repeat it.
+  TransferHeader transfer_;
+};
+
+void run(Input& input) {
+  FakeFabric fabric;
+  Rig rig(input, input.one_of({Family::Mlx5, Family::Mlx4}), fabric);
+  const uint8_t mtu_log2 = 8 + input.below(5);
+  const Psn psn(-uint64_t{input.any<uint8_t>()});
+  const Service service = input.one_of({Service::Rc, Service::Uc, Service::Ud, Service::Xrc});
+  rig.add(service).connect({kPeerNumber, input.one_of({kPeerNumber, kThirdNumber})}, mtu_log2, psn);
+  Queues& second = rig.add(service, service == Service::Xrc);
+  second.connect({kPeerNumber + 1}, mtu_log2, psn);
+
+  Peers peers(input, rig, fabric);
+  while (!input.is_spent()) {
+    switch (input.below(10)) {
+      case 0: rig.pick_queues().post_receive(); break;
+      case 1: input.rarely() ? rig.inject_fault() : rig.pick_queues().act(); break;
+      case 2: fabric.link = FakeFabric::Link(input.below(4)); break;
+      case 3: peers.send_bytes(); break;
+      case 4: rig.pick_queues().post_send(); [[fallthrough]];
+      case 5: rig.run(); break;
+      default: peers.send_packet(rig.pick_queues(), second.address().srq);
+    }
+  }
+  rig.finish();
+}
+
+}  // namespace
+}  // namespace hcasim::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  hcasim::fuzz::Input input(data, size);
+  hcasim::fuzz::run(input);
+  return 0;
+}

@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Runs every fuzz target at once, and prints executions, processor time and line coverage."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+ENGINE = ["sim/format", "sim/queue", "sim/transport"]
+# The code that each target is for, of which its coverage is given.
+TARGETS = {
+    "mlx5_wqe": ["sim/mlx5", *ENGINE],
+    "mlx4_wqe": ["sim/mlx4", *ENGINE],
+    "packet": ["sim/transport"],
+    "ioctl": ["abi/uverbs", "abi/mlx4", "abi/mlx5"],
+    "dump": ["cli/decode"],
+}
+# An input is a series of choices, so short ones say little. The entropic schedule and the naming of
+# each new function would take a large share of the time.
+OPTIONS = ["-max_len=1024", "-len_control=0", "-entropic=0", "-print_funcs=0", "-timeout=60",
+           "-print_final_stats=1"]
+BRIEFLY = ["-seed=1", "-runs=10000"]
+
+
+class Run:
+    def __init__(self, build, name, seconds):
+        self.name = name
+        self.program = build / "tests/fuzz" / f"{name}_fuzzer"
+        self.folder = build / "runs" / name
+        self.log = self.folder / "log"
+        self.profile = self.folder / "counts.profraw"
+        corpus = self.folder / "corpus"
+        corpus.mkdir(parents=True, exist_ok=True)
+        self.profile.unlink(missing_ok=True)
+
+        command = [self.program, *OPTIONS, f"-artifact_prefix={self.folder}/"]
+        command += [f"-max_total_time={seconds}", corpus] if seconds else BRIEFLY
+        environment = {"UBSAN_OPTIONS": "print_stacktrace=1", **os.environ,
+                       "LLVM_PROFILE_FILE": str(self.profile)}
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+
+    def finish(self):
+        """Prints the target's line or its finding, and returns whether it passed."""
+        _, status, usage = os.wait4(self.process.pid, 0)
+        log = self.log.read_text(errors="replace")
+        if status != 0:
+            print(*log.splitlines()[-80:], sep="\n")
+            print(f"{self.name} FAILED; to repeat it, give the input named above to {self.program}")
+            return False
+        executions = int(re.search(r"number_of_executed_units: (\d+)", log)[1])
+        covered, lines = self.coverage()
+        print(f"{self.name:10} {executions:12,} {usage.ru_utime + usage.ru_stime:7.0f} "
+              f"{covered / lines:6.1%} of {lines:5} in {', '.join(TARGETS[self.name])}")
+        return True
+
+    def coverage(self):
+        """How many lines were run, and of how many."""
+        merged = self.profile.with_suffix(".profdata")
+        subprocess.run(["llvm-profdata", "merge", self.profile, "-o", merged], check=True)
+        exported = subprocess.run(
+            ["llvm-cov", "export", "-summary-only", self.program, f"-instr-profile={merged}"],
+            check=True, stdout=subprocess.PIPE)
+        # llvm-cov's own filter lets every file through if the compiler was given relative paths.
+        folders = {ROOT / folder for folder in TARGETS[self.name]}
+        report = json.loads(exported.stdout)["data"][0]
+        files = [file["summary"]["lines"] for file in report["files"]
+                 if Path(file["filename"]).resolve().parent in folders]
+        return sum(file["covered"] for file in files), sum(file["count"] for file in files)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="a tree built with HCASIM_BUILD_FUZZERS")
+    parser.add_argument("--seconds", type=int, default=0,
+                        help="run this long and keep the corpus, not briefly from a fixed seed")
+    arguments = parser.parse_args()
+
+    runs = [Run(arguments.build.resolve(), name, arguments.seconds) for name in TARGETS]
+    print(f"{'target':10} {'executions':>12} {'CPU s':>7} lines covered", flush=True)
+    passed = [run.finish() for run in runs]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

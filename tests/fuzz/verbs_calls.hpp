@@ -1,0 +1,80 @@
+#pragma once
+
+#include <array>
+#include <map>
+
+#include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/ib_user_verbs.h>
+
+#include "tests/fuzz/input.hpp"
+
+namespace hcasim::fuzz {
+
+/// The size of the memory that rings, records and regions lie in.
+inline constexpr uint64_t kArenaSize = 64 << 10;
+
+struct Attribute {
+  enum class Kind : uint8_t { Value, Input, Output };
+
+  uint16_t id;
+  Kind kind;
+  Buffer bytes;
+  /// Where `bytes` holds addresses. Until the call is made, they are offsets into the arena.
+  std::vector<size_t> addresses;
+};
+
+/// What a call that succeeds gives to the program.
+enum class Made : uint8_t { Nothing, Pd, Mr, Mw, Xrcd, Cq, Srq, Qp, Uar, Channel, EventFile };
+
+/// An ioctl before it is laid out in memory. The attribute that tells what was made comes first.
+struct VerbsCall {
+  uint16_t object = UVERBS_OBJECT_DEVICE;
+  uint16_t method = UVERBS_METHOD_INVOKE_WRITE;
+  std::vector<Attribute> attributes;
+  Made made = Made::Nothing;
+};
+
+/// Writes the calls that libibverbs and a provider would, for the objects made so far.
+class CallMaker {
+ public:
+  /// `file` is a descriptor to name XRC domains by.
+  CallMaker(Input& input, bool is_mlx5, int file) : input_(input), is_mlx5_(is_mlx5), file_(file) {}
+
+  VerbsCall get_context();
+  /// A call that makes such an object.
+  VerbsCall create(Made made);
+  VerbsCall any();
+
+  /// `response` holds the first two words of what the last call made.
+  void note(Made made, std::array<uint32_t, 2> response);
+
+ private:
+  struct Qp {
+    uint32_t handle = 0;
+    uint32_t number = 0;
+    uint8_t type = 0;
+    uint8_t state = 0;
+  };
+
+  uint32_t handle(Made made);
+  uint64_t offset();
+  VerbsCall register_memory();
+  VerbsCall create_cq();
+  VerbsCall resize_cq();
+  VerbsCall create_srq();
+  VerbsCall create_qp();
+  VerbsCall modify_qp();
+  VerbsCall change();
+  VerbsCall query();
+  VerbsCall destroy();
+  Qp& pick_qp();
+
+  Input& input_;
+  bool is_mlx5_;
+  int file_;
+  std::map<Made, std::vector<uint32_t>> handles_;
+  std::vector<Qp> qps_{1};
+  uint8_t last_type_ = 0;
+};
+
+}  // namespace hcasim::fuzz
