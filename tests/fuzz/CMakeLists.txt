@@ -6,12 +6,15 @@ target_link_libraries(hcasim_fuzz_rig PUBLIC hcasim_harness)
 add_library(hcasim_fuzz_checked_copy OBJECT EXCLUDE_FROM_ALL checked_copy.cpp)
 target_link_options(hcasim_fuzz_checked_copy INTERFACE LINKER:--wrap=_ZN6hcasim3sim8raw_copyEPvPKvm)
 
+add_library(hcasim_fuzz_entry OBJECT EXCLUDE_FROM_ALL entry.cpp)
+target_link_libraries(hcasim_fuzz_entry PUBLIC hcasim_settings)
+
 add_custom_target(fuzzers)
 
 function(hcasim_add_fuzzer name)
   cmake_parse_arguments(PARSE_ARGV 1 fuzzer "" "" "SOURCES;LIBRARIES;DEFINITIONS")
   add_executable(${name} EXCLUDE_FROM_ALL ${fuzzer_SOURCES})
-  target_link_libraries(${name} PRIVATE hcasim_settings ${fuzzer_LIBRARIES})
+  target_link_libraries(${name} PRIVATE hcasim_fuzz_entry ${fuzzer_LIBRARIES})
   target_compile_definitions(${name} PRIVATE ${fuzzer_DEFINITIONS})
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${name})

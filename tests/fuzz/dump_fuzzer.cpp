@@ -41,6 +41,8 @@ void require_harmless(const std::string& output) {
   require(std::ranges::none_of(output, controls_terminal), "the output has a control character");
 }
 
+}  // namespace
+
 void run(Input& input) {
   const decode::Options options = pick_options(input);
   std::string pasted;
@@ -57,11 +59,4 @@ void run(Input& input) {
   for (const std::string& problem : explanation.problems) require_harmless(problem);
 }
 
-}  // namespace
 }  // namespace hcasim::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  hcasim::fuzz::Input input(data, size);
-  hcasim::fuzz::run(input);
-  return 0;
-}

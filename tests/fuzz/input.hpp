@@ -69,4 +69,7 @@ class Input {
   FuzzedDataProvider provider_;
 };
 
+/// Each target defines this.
+void run(Input& input);
+
 }  // namespace hcasim::fuzz

@@ -189,6 +189,8 @@ abi::Simulator& start_simulator() {
   return **simulator;
 }
 
+}  // namespace
+
 /// In a world of its own, so that an input does the same whatever came before it.
 void run(Input& input) {
   static abi::Simulator& simulator = start_simulator();
@@ -198,11 +200,4 @@ void run(Input& input) {
   require(static_cast<bool>(simulator.end_manual()), "something has outlived its device");
 }
 
-}  // namespace
 }  // namespace hcasim::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  hcasim::fuzz::Input input(data, size);
-  hcasim::fuzz::run(input);
-  return 0;
-}

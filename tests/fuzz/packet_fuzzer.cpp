@@ -133,6 +133,8 @@ class Peers {
   TransferHeader transfer_;
 };
 
+}  // namespace
+
 void run(Input& input) {
   FakeFabric fabric;
   Rig rig(input, input.one_of({Family::Mlx5, Family::Mlx4}), fabric);
@@ -158,11 +160,4 @@ void run(Input& input) {
   rig.finish();
 }
 
-}  // namespace
 }  // namespace hcasim::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  hcasim::fuzz::Input input(data, size);
-  hcasim::fuzz::run(input);
-  return 0;
-}

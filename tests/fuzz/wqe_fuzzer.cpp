@@ -25,6 +25,8 @@ void decode_alone(Input& input, Service service) {
   require(length == request.length, "the segments do not add up to the message");
 }
 
+}  // namespace
+
 void run(Input& input) {
   const Service service = input.one_of({Service::Rc, Service::Uc, Service::Ud, Service::Xrc});
   if (input.rarely()) return decode_alone(input, service);
@@ -56,11 +58,4 @@ void run(Input& input) {
   rig.finish();
 }
 
-}  // namespace
 }  // namespace hcasim::fuzz
-
-extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  hcasim::fuzz::Input input(data, size);
-  hcasim::fuzz::run(input);
-  return 0;
-}
