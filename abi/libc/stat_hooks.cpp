@@ -67,37 +67,51 @@ int stat_path(int directory, const char* path, int flags, Stat* status, Call nex
 }  // namespace
 
 // The __x forms serve programs built for glibc before 2.33. Their version argument has one meaning
-// on 64-bit Linux, and dlsym no longer finds them.
+// on 64-bit Linux, and dlsym no longer finds them. They must not call the plain forms by name,
+// since a sanitizer's plain forms may call them.
 #define HCASIM_STAT_HOOKS(bits)                                                                    \
-  HCASIM_HOOK int stat##bits(const char* path, struct stat##bits* status) noexcept {               \
+  static int serve_stat##bits(const char* path, struct stat##bits* status) {                       \
     return stat_path(AT_FDCWD, path, 0, status,                                                    \
                      [&](const char* real) { return HCASIM_NEXT(stat##bits)(real, status); });     \
   }                                                                                                \
-  HCASIM_HOOK int lstat##bits(const char* path, struct stat##bits* status) noexcept {              \
+  static int serve_lstat##bits(const char* path, struct stat##bits* status) {                      \
     return stat_path(AT_FDCWD, path, AT_SYMLINK_NOFOLLOW, status,                                  \
                      [&](const char* real) { return HCASIM_NEXT(lstat##bits)(real, status); });    \
   }                                                                                                \
-  HCASIM_HOOK int fstat##bits(int descriptor, struct stat##bits* status) noexcept {                \
+  static int serve_fstat##bits(int descriptor, struct stat##bits* status) {                        \
     return amend_for_descriptor(descriptor, status, HCASIM_NEXT(fstat##bits)(descriptor, status)); \
   }                                                                                                \
-  HCASIM_HOOK int fstatat##bits(int directory, const char* path, struct stat##bits* status,        \
-                                int flags) noexcept {                                              \
+  static int serve_fstatat##bits(int directory, const char* path, struct stat##bits* status,       \
+                                 int flags) {                                                      \
     return stat_path(directory, path, flags, status, [&](const char* real) {                       \
       return HCASIM_NEXT(fstatat##bits)(directory, real, status, flags);                           \
     });                                                                                            \
   }                                                                                                \
+  HCASIM_HOOK int stat##bits(const char* path, struct stat##bits* status) noexcept {               \
+    return serve_stat##bits(path, status);                                                         \
+  }                                                                                                \
   HCASIM_HOOK int __xstat##bits(int, const char* path, struct stat##bits* status) noexcept {       \
-    return stat##bits(path, status);                                                               \
+    return serve_stat##bits(path, status);                                                         \
+  }                                                                                                \
+  HCASIM_HOOK int lstat##bits(const char* path, struct stat##bits* status) noexcept {              \
+    return serve_lstat##bits(path, status);                                                        \
   }                                                                                                \
   HCASIM_HOOK int __lxstat##bits(int, const char* path, struct stat##bits* status) noexcept {      \
-    return lstat##bits(path, status);                                                              \
+    return serve_lstat##bits(path, status);                                                        \
+  }                                                                                                \
+  HCASIM_HOOK int fstat##bits(int descriptor, struct stat##bits* status) noexcept {                \
+    return serve_fstat##bits(descriptor, status);                                                  \
   }                                                                                                \
   HCASIM_HOOK int __fxstat##bits(int, int descriptor, struct stat##bits* status) noexcept {        \
-    return fstat##bits(descriptor, status);                                                        \
+    return serve_fstat##bits(descriptor, status);                                                  \
+  }                                                                                                \
+  HCASIM_HOOK int fstatat##bits(int directory, const char* path, struct stat##bits* status,        \
+                                int flags) noexcept {                                              \
+    return serve_fstatat##bits(directory, path, status, flags);                                    \
   }                                                                                                \
   HCASIM_HOOK int __fxstatat##bits(int, int directory, const char* path,                           \
                                    struct stat##bits* status, int flags) noexcept {                \
-    return fstatat##bits(directory, path, status, flags);                                          \
+    return serve_fstatat##bits(directory, path, status, flags);                                    \
   }
 
 static_assert(sizeof(void*) == 8, "hcasim needs a 64-bit system");
