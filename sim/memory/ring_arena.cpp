@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "sim/base/text.hpp"
+
 namespace hcasim::sim {
 namespace {
 
@@ -77,9 +79,10 @@ Result<QueueMemory> RingArena::pin(uint64_t address, size_t size) const {
 
 void RingArena::make_private() noexcept {
   for (const auto& [start, chunk] : chunks_) {
-    mmap(chunk.mapping.get_address(), chunk.mapping.get_size(), PROT_READ | PROT_WRITE,
-         MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file_->descriptor(),
-         static_cast<off_t>(chunk.file_offset));
+    const void* const copy = mmap(chunk.mapping.get_address(), chunk.mapping.get_size(),
+                                  PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
+                                  file_->descriptor(), static_cast<off_t>(chunk.file_offset));
+    if (copy == MAP_FAILED) print_error("a forked child still shares its parent's queues");
   }
 }
 
