@@ -78,12 +78,14 @@ uint32_t RegisteredMemory::pick_window() {
 }
 
 uint64_t RegisteredMemory::pick_address() {
+  // Short ranges from here end just inside a region, at its end, or just past it.
+  if (input_.rarely()) return GuardedRegion::kSize - input_.below(32);
   if (!input_.rarely()) return uint64_t{8} * input_.below(256);
   return input_.mostly<uint64_t>(input_.below(GuardedRegion::kSize + 64));
 }
 
 uint32_t RegisteredMemory::pick_length() {
-  if (!input_.flag()) return 8 + input_.below(128);
+  if (!input_.flag()) return 1 + input_.below(input_.one_of({16, 128}));
   return input_.mostly(input_.below(GuardedRegion::kSize + 64));
 }
 
