@@ -29,17 +29,14 @@ size_t hash_wqe(const WorkRequest& request) {
   return hash(request.wqe().subspan(8)) + request.opcode + (request.bytes.size() << 8);
 }
 
-uint32_t first_word(Bytes bytes) {
-  uint32_t word = 0;
-  std::memcpy(&word, bytes.data(), sizeof word);
-  return word;
-}
+/// One word is too little: the header of 10 inline bytes is also that of a SEND on an odd lap.
+size_t hash_head(Bytes bytes) { return hash(bytes.first(kSegmentSize)); }
 
 }  // namespace
 
 void SendAudit::reset() {
   fingerprints_.clear();
-  inner_words_.clear();
+  inner_heads_.clear();
   first_ = remembered_end_ = last_fetching_end_ = 0;
   unsignaled_wqes_ = unsignaled_strides_ = suspect_patrols_ = 0;
   cqes_consumed_at_refusal_.reset();
@@ -159,18 +156,18 @@ void SendAudit::check_wrap(const Task& task) const {
 }
 
 void SendAudit::check_stamp(const Task& task, uint32_t strides) {
-  if (inner_words_.empty() && strides == 1) return;
+  if (inner_heads_.empty() && strides == 1) return;
   const Ring& ring = queue_.ring;
-  inner_words_.resize(ring.count);
+  inner_heads_.resize(ring.count);
   const Bytes wqe = task.request.wqe();
-  if (std::exchange(inner_words_[task.index % ring.count], std::nullopt) == first_word(wqe)) {
+  if (std::exchange(inner_heads_[task.index % ring.count], std::nullopt) == hash_head(wqe)) {
     qp_.report(broke(Rule::WqeStamp,
                      "this is the inside of a WQE of the last lap, whose top bit "
                      "makes it look like a new one"),
                &task);
   }
   for (uint32_t i = 1; i < strides; ++i) {
-    inner_words_[(task.index + i) % ring.count] = first_word(wqe.subspan(size_t{i} * ring.stride));
+    inner_heads_[(task.index + i) % ring.count] = hash_head(wqe.subspan(size_t{i} * ring.stride));
   }
 }
 

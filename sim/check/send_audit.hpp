@@ -62,8 +62,8 @@ class SendAudit {
   /// Just past the last READ or atomic, whose answer may rightly change later buffers.
   uint32_t last_fetching_end_ = 0;
 
-  /// mlx4: the first word of each stride that was last the inside of a WQE.
-  std::vector<std::optional<uint32_t>> inner_words_;
+  /// mlx4: a hash of the first segment of each stride that was last the inside of a WQE.
+  std::vector<std::optional<size_t>> inner_heads_;
   uint32_t unsignaled_wqes_ = 0;
   uint32_t unsignaled_strides_ = 0;
   std::optional<uint64_t> cqes_consumed_at_refusal_;
