@@ -78,7 +78,7 @@ TEST(Library, ExportsOnlyItsHooksAndItsPublicInterface) {
       "nm -D --defined-only --format=just-symbols --without-symbol-versions "
       "$(ldd " MLX5_EXAMPLE
       " | grep -Eo '/[^ ]*/lib(c|ibverbs)[.]so[^ ]*');"
-      "grep -o 'hcasim_[a-z0-9_]*' '" HCASIM_SOURCE_DIR "/include/hcasim/hcasim.h'");
+      "grep -oh 'hcasim_[a-z0-9_]*' '" HCASIM_SOURCE_DIR "/include/hcasim/'*.h");
   for (const std::string& name : ours) {
     EXPECT_TRUE(std::find(allowed.begin(), allowed.end(), name) != allowed.end()) << name;
   }
