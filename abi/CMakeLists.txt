@@ -19,6 +19,8 @@ add_subdirectory(runtime)
 add_subdirectory(uverbs)
 add_subdirectory(mlx4)
 add_subdirectory(mlx5)
+add_subdirectory(cm)
+add_subdirectory(raw)
 
 add_library(hcasim SHARED
   api/fuzz_decode.cpp

@@ -51,4 +51,5 @@ add_library(hcasim_sim STATIC
   transport/xrc_relay.cpp)
 target_link_libraries(hcasim_sim PUBLIC hcasim_rules ${CMAKE_DL_LIBS})
 
+add_subdirectory(ethernet)
 add_subdirectory(harness)

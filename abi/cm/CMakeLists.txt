@@ -1,0 +1,1 @@
+# rdma_cm: the kernel side of librdmacm.

@@ -1,0 +1,1 @@
+# Flow rules, work queues and indirection tables.

@@ -1,0 +1,1 @@
+# Frames, offloads, steering and the switch.

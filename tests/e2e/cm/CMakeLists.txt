@@ -1,0 +1,1 @@
+# librdmacm and its tools.

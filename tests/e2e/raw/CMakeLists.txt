@@ -1,0 +1,1 @@
+# RAW_PACKET queues.

@@ -1,0 +1,1 @@
+# RoCE ports, captures and counters.

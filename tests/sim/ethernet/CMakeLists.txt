@@ -1,0 +1,1 @@
+# Frames, offloads and steering, without a device.
