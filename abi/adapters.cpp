@@ -1,22 +1,137 @@
 #include "abi/adapters.hpp"
 
-namespace hcasim::abi {
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/in.h>
 
-Result<std::vector<sim::AdapterIdentity>> attach_adapters(const Config& config,
-                                                          sim::SharedFabric& fabric) {
-  std::vector<sim::AdapterIdentity> adapters;
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "sim/base/text.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+using sim::AdapterIdentity;
+using sim::Gid;
+
+/// 198.18.0.0, which is set aside for testing networks. A port's own address ends in its LID.
+constexpr uint32_t kOwnSubnet = 0xc612'0000;
+/// Each takes two entries of a GID table, as the link-local one does.
+constexpr size_t kMaxAddresses = 63;
+
+struct InterfaceAddress {
+  std::string interface;
+  Gid address;
+};
+
+/// Of the interfaces that are up: IPv4 first, then IPv6, link-local and loopback.
+std::vector<InterfaceAddress> machine_addresses() {
+  std::vector<InterfaceAddress> found;
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) list = nullptr;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+  for (const ifaddrs* each = list; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || !(each->ifa_flags & IFF_UP)) continue;
+    Gid address{};
+    if (each->ifa_addr->sa_family == AF_INET) {
+      const auto& socket = *reinterpret_cast<const sockaddr_in*>(each->ifa_addr);
+      address = sim::from_ipv4(ntohl(socket.sin_addr.s_addr));
+    } else if (each->ifa_addr->sa_family == AF_INET6) {
+      const auto& socket = *reinterpret_cast<const sockaddr_in6*>(each->ifa_addr);
+      std::memcpy(address.data(), &socket.sin6_addr, address.size());
+    } else {
+      continue;
+    }
+    // An IPv4 address can have a label, as in eth0:1.
+    found.push_back({{each->ifa_name, std::strcspn(each->ifa_name, ":")}, address});
+  }
+  found.push_back({"lo", sim::kLoopbackV4});
+  std::ranges::stable_sort(found, {}, [](const InterfaceAddress& each) {
+    return std::tuple(sim::is_loopback(each.address), sim::is_link_local(each.address),
+                      !sim::is_ipv4(each.address));
+  });
+  return found;
+}
+
+bool has_ipv4(const AdapterIdentity& adapter) {
+  return std::ranges::any_of(adapter.addresses, sim::is_ipv4);
+}
+
+/// The Nth address of each family is the Nth adapter's.
+Status give_chosen_addresses(const Config& config, std::vector<AdapterIdentity>& adapters,
+                             sim::SharedFabric& fabric) {
+  std::array<size_t, 2> given{};
+  for (const Gid& address : config.addresses) {
+    AdapterIdentity& adapter = adapters[given[sim::is_ipv4(address)]++];
+    HCASIM_CHECK(fabric.assign(adapter.port(), address));
+    adapter.addresses.push_back(address);
+  }
+  return {};
+}
+
+/// Those that another adapter has are left to it.
+void give_machine_addresses(const std::vector<InterfaceAddress>& machine, AdapterIdentity& adapter,
+                            sim::SharedFabric& fabric) {
+  for (const auto& [interface, address] : machine) {
+    if (adapter.has_address(address) || !fabric.assign(adapter.port(), address)) continue;
+    // No real GID table has a loopback address, so only one that would lack IPv4 gets it.
+    const bool is_listed =
+        !sim::is_loopback(address) || (sim::is_ipv4(address) && !has_ipv4(adapter));
+    if (is_listed && adapter.addresses.size() < kMaxAddresses) adapter.addresses.push_back(address);
+  }
+}
+
+Status give_addresses(const Config& config, std::vector<AdapterIdentity>& adapters,
+                      sim::SharedFabric& fabric) {
+  HCASIM_CHECK(give_chosen_addresses(config, adapters, fabric));
+  const std::vector<InterfaceAddress> machine = machine_addresses();
+  const std::string& net_device = machine.front().interface;
+  const uint32_t net_device_index = if_nametoindex(net_device.c_str());
+
+  std::set<sim::LinkLayer> links;
+  for (AdapterIdentity& adapter : adapters) {
+    if (config.host == kDefaultHost && links.insert(adapter.link).second) {
+      give_machine_addresses(machine, adapter, fabric);
+    }
+    // Another port's user may have chosen the address that would be ours.
+    for (uint32_t own = kOwnSubnet + adapter.lid; !has_ipv4(adapter); own += 1U << 12) {
+      const Status assigned = fabric.assign(adapter.port(), sim::from_ipv4(own));
+      if (assigned) adapter.addresses.push_back(sim::from_ipv4(own));
+      if (!assigned && assigned.error().code != EADDRINUSE) return assigned;
+    }
+    const auto first_ipv4 = std::ranges::find_if(adapter.addresses, sim::is_ipv4);
+    std::rotate(adapter.addresses.begin(), first_ipv4, first_ipv4 + 1);
+    adapter.net_device = net_device;
+    adapter.net_device_index = net_device_index;
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<AdapterIdentity>> attach_adapters(const Config& config,
+                                                     sim::SharedFabric& fabric) {
+  std::vector<AdapterIdentity> adapters;
   const std::vector<std::string> names = config.device_names();
-  for (const sim::Profile* profile : config.devices) {
+  for (const auto& [profile, link] : config.devices) {
     const bool mlx4 = profile->family == sim::Family::Mlx4;
     const std::string& name = names[adapters.size()];
-    HCASIM_TRY(address, fabric.address_of(config.host, name));
+    // Commands that disagree about a port's link layer get two ports.
+    HCASIM_TRY(address, fabric.address_of(config.host,
+                                          link == sim::LinkLayer::Ethernet ? name + ":eth" : name));
     adapters.push_back({.profile = profile,
                         .name = name,
                         .lid = address.lid,
                         .node_guid = address.guid,
                         // Assumed: an mlx4 node has several ports, and an mlx5 port is a node.
-                        .port_guid = address.guid + (mlx4 ? sim::kPortNumber : 0)});
+                        .port_guid = address.guid + (mlx4 ? sim::kPortNumber : 0),
+                        .link = link,
+                        .host = stable_hash(config.host) << 8});
+    fabric.announce(adapters.back().port());
   }
+  HCASIM_CHECK(give_addresses(config, adapters, fabric));
   return adapters;
 }
 

@@ -17,25 +17,22 @@ namespace {
 
 constexpr std::string_view kDefaultProfile = "connectx6";
 
-Status check_link_layer(std::string_view link) {
+Result<sim::LinkLayer> parse_link_layer(std::string_view link) {
   const std::string word = folded(link);
-  if (word == "ib" || word == "infiniband") return {};
-  if (word == "eth" || word == "ethernet" || word == "roce") {
-    return Error{EOPNOTSUPP, "Ethernet (RoCE) ports are not modelled; the valid link layer is ib"};
-  }
-  return Error{EINVAL, text("unknown link layer {}; the valid one is ib", in_quotes(link))};
+  if (word == "ib" || word == "infiniband") return sim::LinkLayer::InfiniBand;
+  if (word == "eth" || word == "ethernet" || word == "roce") return sim::LinkLayer::Ethernet;
+  return Error{EINVAL, text("unknown link layer {}; the valid ones are ib, eth", in_quotes(link))};
 }
 
-Result<const sim::Profile*> parse_device(std::string_view device) {
+Result<Device> parse_device(std::string_view device) {
   std::vector<std::string> names;
   for (const sim::Profile& profile : sim::profiles()) names.emplace_back(profile.name);
 
   const size_t colon = device.find(':');
   HCASIM_TRY(index, choose("device profile", device.substr(0, colon), names));
-  if (colon != std::string_view::npos) {
-    HCASIM_CHECK(check_link_layer(device.substr(colon + 1)));
-  }
-  return &sim::profiles()[index];
+  HCASIM_TRY(link,
+             parse_link_layer(colon != std::string_view::npos ? device.substr(colon + 1) : "ib"));
+  return Device{&sim::profiles()[index], link};
 }
 
 Status parse_devices(Config& config, std::string_view value) {
@@ -55,8 +52,8 @@ Status parse_devices(Config& config, std::string_view value) {
                  text("{} devices, but a host has at most {}", devices.size(), kMaxDevices)};
   }
   for (const std::string_view device : devices) {
-    HCASIM_TRY(profile, parse_device(device));
-    config.devices.push_back(profile);
+    HCASIM_TRY(parsed, parse_device(device));
+    config.devices.push_back(parsed);
   }
   return {};
 }
@@ -81,6 +78,37 @@ Status parse_flag(Config& config, std::string_view value) {
 Status parse_host(Config& config, std::string_view value) {
   config.host = value;
   return sim::check_name("host", value);
+}
+
+Status parse_addresses(Config& config, std::string_view value) {
+  for (const std::string_view item : split(value, ", \t\n")) {
+    // `ip address` shows a prefix length, and it gets pasted so.
+    const size_t slash = item.find('/');
+    const std::optional<sim::Gid> address = sim::parse_ip(item.substr(0, slash));
+    if (!address ||
+        (slash != std::string_view::npos && !parse_number(item.substr(slash + 1), 128))) {
+      return Error{EINVAL,
+                   text("{} is no IP address, such as 10.0.0.1 or fd00::1", in_quotes(item))};
+    }
+    if (sim::is_multicast(*address) || sim::is_unspecified(*address) ||
+        *address == sim::from_ipv4(UINT32_MAX)) {
+      return Error{EINVAL, text("{} is not an address that one host can have", in_quotes(item))};
+    }
+    if (std::ranges::find(config.addresses, *address) != config.addresses.end()) {
+      return Error{EINVAL, text("{} is given twice", in_quotes(item))};
+    }
+    config.addresses.push_back(*address);
+  }
+  return {};
+}
+
+Status check_address_count(const Config& config) {
+  const size_t ipv4 = std::ranges::count_if(config.addresses, sim::is_ipv4);
+  const size_t most = std::max(ipv4, config.addresses.size() - ipv4);
+  if (most <= config.devices.size()) return {};
+  return Error{EINVAL, text("--ip or HCASIM_IP gives {} IPv{} addresses, but each adapter takes "
+                            "one and the host has {}",
+                            most, most == ipv4 ? 4 : 6, config.devices.size())};
 }
 
 Status parse_cqe_size(Config& config, std::string_view value) {
@@ -141,8 +169,9 @@ Status parse_trace_format(Config& config, std::string_view value) {
 using Form = Setting::Form;
 
 constexpr std::array kSettings{
-    Setting{"--device", "HCASIM_DEVICES", Form::List, "PROFILE",
-            "Add an adapter; repeatable (default: one connectx6)", parse_devices},
+    Setting{"--device", "HCASIM_DEVICES", Form::List, "PROFILE[:eth]",
+            "Add an adapter, InfiniBand or Ethernet; repeatable (default: one connectx6)",
+            parse_devices},
     Setting{"--fabric", kFabricVariable, Form::Value, "NAME", "Join this fabric (default: default)",
             parse_fabric},
     Setting{"--private", kPrivateVariable, Form::Flag, "",
@@ -150,6 +179,8 @@ constexpr std::array kSettings{
             parse_flag<&Config::private_fabric>},
     Setting{"--host", "HCASIM_HOST", Form::Value, "NAME",
             "Be this host of the fabric (default: localhost)", parse_host},
+    Setting{"--ip", "HCASIM_IP", Form::List, "ADDRESS",
+            "The IP address of the host; repeat it for further adapters", parse_addresses},
     Setting{"--strict", "HCASIM_STRICT", Form::Flag, "",
             "Exit with 123 if the command succeeds but breaks a rule", parse_flag<&Config::strict>},
     Setting{"--silence", "HCASIM_SILENCE", Form::List, "RULE",
@@ -201,6 +232,7 @@ Result<Config> Config::from_environment() {
     HCASIM_CHECK(parse_devices(config, kDefaultProfile));
   }
   HCASIM_CHECK(check_devices(config.faults, config.device_names()));
+  HCASIM_CHECK(check_address_count(config));
   return config;
 }
 
@@ -208,9 +240,9 @@ std::vector<std::string> Config::device_names() const {
   std::vector<std::string> names;
   int mlx4_count = 0;
   int mlx5_count = 0;
-  for (const sim::Profile* profile : devices) {
-    names.push_back(profile->family == sim::Family::Mlx4 ? text("mlx4_{}", mlx4_count++)
-                                                         : text("mlx5_{}", mlx5_count++));
+  for (const Device& device : devices) {
+    names.push_back(device.profile->family == sim::Family::Mlx4 ? text("mlx4_{}", mlx4_count++)
+                                                                : text("mlx5_{}", mlx5_count++));
   }
   return names;
 }

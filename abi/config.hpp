@@ -21,18 +21,27 @@ inline constexpr const char* kFabricVariable = "HCASIM_FABRIC";
 inline constexpr const char* kPrivateVariable = "HCASIM_PRIVATE";
 inline constexpr const char* kTraceVariable = "HCASIM_TRACE";
 inline constexpr const char* kTraceFormatVariable = "HCASIM_TRACE_FORMAT";
+inline constexpr const char* kCaptureVariable = "HCASIM_PCAP";
 
 inline constexpr const char* kDefaultFabric = "default";
+inline constexpr const char* kDefaultHost = "localhost";
 inline constexpr const char* kStandardError = "-";
+
+struct Device {
+  const sim::Profile* profile;
+  sim::LinkLayer link;
+};
 
 /// What the HCASIM_* variables ask for. The launcher's options set the same variables.
 struct Config {
-  std::vector<const sim::Profile*> devices;
+  std::vector<Device> devices;
   /// Empty if none was named.
   std::string fabric;
   /// Asks for a new fabric, whatever `fabric` says.
   bool private_fabric = false;
-  std::string host = "localhost";
+  std::string host = kDefaultHost;
+  /// Of each family, at most one for each device.
+  std::vector<sim::Gid> addresses;
   /// 32 or 64, like the mlx4_core parameter enable_64b_cqe_eqe.
   uint32_t mlx4_cqe_size = 64;
   /// Hands libmlx5 a fixed set of UARs when it opens the device, as Linux before 5.7 did.
@@ -48,6 +57,8 @@ struct Config {
   /// A path, kStandardError, or empty for no trace.
   std::string trace;
   sim::TraceFormat trace_format = sim::TraceFormat::Text;
+  /// A path, or empty for no capture.
+  std::string capture;
 
   static Result<Config> from_environment();
   /// mlx5_0 and so on, in the order of `devices`.

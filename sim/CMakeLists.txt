@@ -6,6 +6,7 @@ add_library(hcasim_rules STATIC check/rules.cpp)
 target_link_libraries(hcasim_rules PUBLIC hcasim_base)
 
 add_library(hcasim_sim STATIC
+  channels.cpp
   check/reporter.cpp
   check/send_audit.cpp
   clock/core_clock.cpp
@@ -41,6 +42,7 @@ add_library(hcasim_sim STATIC
   transport/inbox.cpp
   transport/mapping.cpp
   transport/multicast.cpp
+  transport/neighbours.cpp
   transport/network.cpp
   transport/packet.cpp
   transport/recovery.cpp

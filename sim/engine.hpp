@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "sim/adapter.hpp"
+#include "sim/channels.hpp"
 #include "sim/check/reporter.hpp"
 #include "sim/clock/core_clock.hpp"
 #include "sim/faults/faults.hpp"
@@ -81,6 +82,7 @@ class Engine {
   /// Grows whenever a packet is acknowledged or a WQE completes.
   uint64_t progress = 0;
   std::deque<Adapter> adapters;
+  Channels channels{*this};
   /// Last, since it owns QPs.
   XrcRelay xrc_relay{*this};
 

@@ -4,9 +4,11 @@
 #include <sys/sysmacros.h>
 
 #include <boost/endian/conversion.hpp>
+#include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/mlx4-abi.h>
 #include <rdma/mlx5-abi.h>
+#include <rdma/rdma_user_cm.h>
 
 #include "abi/machine.hpp"
 #include "abi/sysfs/mounts.hpp"
@@ -19,6 +21,7 @@ namespace {
 using Kind = TreeEntry::Kind;
 
 constexpr uint32_t kInfinibandControllerClass = 0x020700;
+constexpr uint32_t kEthernetControllerClass = 0x020000;
 constexpr uint16_t kSubsystemDevice = 0x0001;  // assumed
 
 /// Adds entries below one path.
@@ -47,6 +50,10 @@ class Folder {
 
 bool is_mlx4(const sim::Profile& profile) { return profile.family == sim::Family::Mlx4; }
 
+uint32_t pci_class(const sim::AdapterIdentity& adapter) {
+  return adapter.is_ethernet() ? kEthernetControllerClass : kInfinibandControllerClass;
+}
+
 std::string guid_text(uint64_t guid) {
   return text("{:04x}:{:04x}:{:04x}:{:04x}", guid >> 48, (guid >> 32) & 0xffff,
               (guid >> 16) & 0xffff, guid & 0xffff);
@@ -66,14 +73,15 @@ std::string cpu_mask(int count) {
 }
 
 /// The part of configuration space that any user may read.
-std::string pci_header(const sim::Profile& profile) {
+std::string pci_header(const sim::AdapterIdentity& adapter) {
+  const sim::Profile& profile = *adapter.profile;
   constexpr uint16_t kMemoryAndBusMaster = 0x0006;
   std::array<unsigned char, 64> header{};
   boost::endian::store_little_u16(&header[0x00], sim::kPciVendorId);
   boost::endian::store_little_u16(&header[0x02], profile.pci_device_id);
   boost::endian::store_little_u16(&header[0x04], kMemoryAndBusMaster);
   header[0x08] = profile.hardware_revision;
-  boost::endian::store_little_u24(&header[0x09], kInfinibandControllerClass);
+  boost::endian::store_little_u24(&header[0x09], pci_class(adapter));
   boost::endian::store_little_u16(&header[0x2c], sim::kPciVendorId);
   boost::endian::store_little_u16(&header[0x2e], kSubsystemDevice);
   return {header.begin(), header.end()};
@@ -91,24 +99,24 @@ void describe_pci_link(const Folder& pci, const sim::Profile& profile) {
 }
 
 void describe_pci_function(const Folder& root, const Folder& pci, const std::string& address,
-                           const sim::Profile& profile) {
+                           const sim::AdapterIdentity& adapter) {
+  const sim::Profile& profile = *adapter.profile;
   const char* driver = is_mlx4(profile) ? "mlx4_core" : "mlx5_core";
-  const std::string alias =
-      text("pci:v{0:08X}d{1:08X}sv{0:08X}sd{2:08X}bc{3:02X}sc{4:02X}i00", sim::kPciVendorId,
-           profile.pci_device_id, kSubsystemDevice, kInfinibandControllerClass >> 16,
-           (kInfinibandControllerClass >> 8) & 0xff);
+  const std::string alias = text("pci:v{0:08X}d{1:08X}sv{0:08X}sd{2:08X}bc{3:02X}sc{4:02X}i00",
+                                 sim::kPciVendorId, profile.pci_device_id, kSubsystemDevice,
+                                 pci_class(adapter) >> 16, (pci_class(adapter) >> 8) & 0xff);
   pci.line("vendor", text("{:#06x}", sim::kPciVendorId));
   pci.line("device", text("{:#06x}", profile.pci_device_id));
   pci.line("subsystem_vendor", text("{:#06x}", sim::kPciVendorId));
   pci.line("subsystem_device", text("{:#06x}", kSubsystemDevice));
-  pci.line("class", text("{:#08x}", kInfinibandControllerClass));
+  pci.line("class", text("{:#08x}", pci_class(adapter)));
   pci.line("revision", text("{:#04x}", profile.hardware_revision));
   pci.line("modalias", alias);
   pci.line("uevent", text("DRIVER={0}\nPCI_CLASS={1:X}\nPCI_ID={2:04X}:{3:04X}\n"
                           "PCI_SUBSYS_ID={2:04X}:{4:04X}\nPCI_SLOT_NAME={5}\nMODALIAS={6}",
-                          driver, kInfinibandControllerClass, sim::kPciVendorId,
-                          profile.pci_device_id, kSubsystemDevice, address, alias));
-  pci.add(Kind::Attribute, "config", pci_header(profile));
+                          driver, pci_class(adapter), sim::kPciVendorId, profile.pci_device_id,
+                          kSubsystemDevice, address, alias));
+  pci.add(Kind::Attribute, "config", pci_header(adapter));
   pci.line("enable", "1");
   pci.line("irq", "0");
   // Six base address registers and the ROM, none of which can be mapped from here.
@@ -127,26 +135,61 @@ void describe_pci_function(const Folder& root, const Folder& pci, const std::str
   (bus / "devices").link(address, pci);
 }
 
+void describe_gids(const Folder& port, const sim::AdapterIdentity& adapter) {
+  // Where there is no type or net device, Linux has a file that cannot be read.
+  port.add(Kind::Directory, "gid_attrs/ndevs");
+  for (uint32_t i = 0; i < adapter.gid_table_length(); ++i) {
+    port.line(text("gids/{}", i), gid_text(adapter.gid(i)));
+    const std::optional<sim::GidEntry> entry = adapter.gid_entry(i);
+    if (!entry) continue;
+    port.line(text("gid_attrs/types/{}", i),
+              entry->type == sim::GidType::RoceV2 ? "RoCE v2" : "IB/RoCE v1");
+    if (adapter.is_ethernet()) port.line(text("gid_attrs/ndevs/{}", i), adapter.net_device);
+  }
+}
+
 void describe_port(const Folder& port, const sim::AdapterIdentity& adapter) {
   const sim::Profile& profile = *adapter.profile;
+  const bool is_ethernet = adapter.is_ethernet();
   port.line("state", "4: ACTIVE");
   port.line("phys_state", "5: LinkUp");
-  port.line("link_layer", "InfiniBand");
+  port.line("link_layer", is_ethernet ? "Ethernet" : "InfiniBand");
   port.line("rate", text("{} Gb/sec (4X {})", profile.link_gbps, profile.link_name));
-  port.line("lid", text("{:#x}", adapter.lid));
+  port.line("lid", text("{:#x}", is_ethernet ? 0 : adapter.lid));
   port.line("lid_mask_count", "0");
-  port.line("sm_lid", text("{:#x}", sim::kSubnetManagerLid));
+  port.line("sm_lid", text("{:#x}", is_ethernet ? 0 : sim::kSubnetManagerLid));
   port.line("sm_sl", "0");
-  port.line("cap_mask", text("{:#010x}", sim::kPortCapabilities));
-  for (uint32_t i = 0; i < profile.gid_table_length; ++i) {
-    port.line(text("gids/{}", i), gid_text(adapter.gid(i)));
-    port.line(text("gid_attrs/types/{}", i), "IB/RoCE v1");
-  }
-  // Linux has a file here for each GID, which on InfiniBand cannot be read.
-  port.add(Kind::Directory, "gid_attrs/ndevs");
-  for (uint32_t i = 0; i < sim::kPkeyTableLength; ++i) {
+  // ibv_query_port adds a flag that the port itself does not have.
+  port.line("cap_mask", text("{:#010x}", is_ethernet ? sim::kEthernetPortCapabilities &
+                                                           ~IB_UVERBS_PCF_IP_BASED_GIDS
+                                                     : sim::kPortCapabilities));
+  describe_gids(port, adapter);
+  for (uint32_t i = 0; i < adapter.pkey_table_length(); ++i) {
     port.line(text("pkeys/{}", i), text("{:#06x}", i == 0 ? sim::kDefaultPkey : 0));
   }
+}
+
+void describe_net_device(const Folder& pci, const sim::AdapterIdentity& adapter) {
+  constexpr int kEthernetType = 1;
+  constexpr int kInfinibandType = 32;
+  const Folder device = pci / "net" / adapter.net_device;
+  device.link("device", pci);
+  device.line("ifindex", text("{}", adapter.net_device_index));
+  device.line("type", text("{}", adapter.is_ethernet() ? kEthernetType : kInfinibandType));
+  device.line("dev_id", "0x0");
+  device.line("dev_port", "0");
+  device.line("operstate", "up");
+  device.line("speed", text("{}", adapter.profile->link_gbps * 1000));
+  if (!adapter.is_ethernet()) return;
+  device.line("address", sim::mac_text(adapter.mac()));
+  device.line("mtu", text("{}", sim::kEthernetMtu));
+}
+
+void describe_cm(const Folder& root) {
+  const Folder device = root / "sys/class/misc" / kCmNode;
+  device.line("abi_version", text("{}", RDMA_USER_CM_ABI_VERSION));
+  device.line("dev", text("{}:{}", kCmMajor, kCmMinor));
+  (root / kNodeDirectory.substr(1)).add(Kind::DeviceNode, kCmNode);
 }
 
 /// Makes the directory of a device of the class `class_name` below `pci`, and links the three.
@@ -208,10 +251,12 @@ std::vector<TreeEntry> describe_host(std::string_view host,
     const sim::AdapterIdentity& adapter = adapters[index];
     const std::string address = text("{}:{:02x}.0", kPciBus, index);
     const Folder pci = root / text("sys/devices/pci{}/{}", kPciBus, address);
-    describe_pci_function(root, pci, address, *adapter.profile);
+    describe_pci_function(root, pci, address, adapter);
     describe_adapter(add_class_device(root, pci, "infiniband", adapter.name), host, adapter);
     describe_uverbs(root, pci, index, adapter);
+    describe_net_device(pci, adapter);
   }
+  describe_cm(root);
   return entries;
 }
 

@@ -10,6 +10,10 @@ namespace hcasim::abi {
 inline constexpr std::string_view kPciBus = "ca51:c0";
 inline constexpr std::string_view kNodeDirectory = "/dev/infiniband";
 inline constexpr std::string_view kNodePrefix = "uverbs";
+inline constexpr std::string_view kCmNode = "rdma_cm";
+/// Linux gives rdma_cm whichever minor number of the miscellaneous devices is free.
+inline constexpr unsigned kCmMajor = 10;
+inline constexpr unsigned kCmMinor = 58;
 
 /// The entries of a host directory whose names begin with `prefix` come from our tree, with all
 /// below them. Those that the tree lacks are thereby hidden.

@@ -103,14 +103,16 @@ Status publish(Machine& machine, const std::string& root) {
 
 /// Canonical, so that it can be compared with what the kernel says of a descriptor.
 std::string root_for(Machine& machine) {
-  std::string profiles;
-  for (const sim::Profile* profile : machine.config().devices) {
-    profiles += static_cast<char>('a' + (profile - sim::profiles().data()));
+  std::string adapters;
+  for (const sim::AdapterIdentity& adapter : machine.adapters()) {
+    adapters += text("{} {} {} ", adapter.profile->name, adapter.lid, adapter.net_device);
+    for (const sim::Gid& address : adapter.addresses) adapters += sim::ip_text(address) + ' ';
   }
   std::error_code failure;
   const fs::path canonical = fs::canonical(machine.fabric().directory(), failure);
   const fs::path& directory = failure ? machine.fabric().directory() : canonical;
-  return text("{}{}{}.{}", directory.string(), kTreeMarker, machine.config().host, profiles);
+  return text("{}{}{}.{:x}", directory.string(), kTreeMarker, machine.config().host,
+              stable_hash(adapters));
 }
 
 struct Tree {

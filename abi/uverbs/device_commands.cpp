@@ -61,11 +61,33 @@ ib_uverbs_query_device_resp describe(const sim::AdapterIdentity& identity) {
   };
 }
 
-ib_uverbs_gid_entry gid_entry(const sim::AdapterIdentity& identity, uint32_t index) {
+std::optional<ib_uverbs_gid_entry> gid_entry(const sim::AdapterIdentity& identity, uint32_t index) {
+  const std::optional<sim::GidEntry> found = identity.gid_entry(index);
+  if (!found) return std::nullopt;
   ib_uverbs_gid_entry entry{
-      .gid_index = index, .port_num = sim::kPortNumber, .gid_type = IB_UVERBS_GID_TYPE_IB};
-  std::memcpy(entry.gid, identity.gid(index).data(), sizeof entry.gid);
+      .gid_index = index,
+      .port_num = sim::kPortNumber,
+      .gid_type = static_cast<uint32_t>(found->type),
+      .netdev_ifindex = identity.is_ethernet() ? identity.net_device_index : 0};
+  std::memcpy(entry.gid, found->gid.data(), sizeof entry.gid);
   return entry;
+}
+
+/// An Ethernet port has no subnet, and its driver leaves those fields at zero.
+void describe_ethernet(const Context& context, ib_uverbs_query_port_resp& port) {
+  constexpr uint8_t kDisabled = 3;
+  const bool is_mlx4 = context.profile().family == sim::Family::Mlx4;
+  port.port_cap_flags = sim::kEthernetPortCapabilities;
+  // Given this flag, libmlx4 asks the real network for a neighbour's MAC unless our hook answers.
+  if (is_mlx4 && context.provider().context == nullptr)
+    port.port_cap_flags &= ~IBV_PORT_IP_BASED_GIDS;
+  port.bad_pkey_cntr = 0;
+  port.lid = port.sm_lid = 0;
+  port.max_vl_num = is_mlx4 ? 2 : 0;
+  port.subnet_timeout = 0;
+  if (!context.adapter().port_is_up) port.phys_state = kDisabled;
+  port.link_layer = IBV_LINK_LAYER_ETHERNET;
+  port.flags = IBV_QPF_GRH_REQUIRED;
 }
 
 Status check_no_flags(const Call& call, uint16_t id) {
@@ -116,13 +138,13 @@ Status query_port(const Call& call) {
   constexpr uint8_t kPolling = 2;
   constexpr uint8_t kLinkUp = 5;
   constexpr uint8_t kSubnetTimeout = 18;
-  return call.respond(ib_uverbs_query_port_resp{
+  ib_uverbs_query_port_resp port{
       .port_cap_flags = sim::kPortCapabilities,
       .max_msg_sz = sim::kMaxMessageSize,
       .bad_pkey_cntr = adapter.pkey_violations,
       .qkey_viol_cntr = adapter.qkey_violations,
-      .gid_tbl_len = adapter.profile().gid_table_length,
-      .pkey_tbl_len = sim::kPkeyTableLength,
+      .gid_tbl_len = adapter.identity.gid_table_length(),
+      .pkey_tbl_len = adapter.identity.pkey_table_length(),
       .lid = adapter.identity.lid,
       .sm_lid = sim::kSubnetManagerLid,
       .state = static_cast<uint8_t>(adapter.port_is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN),
@@ -134,7 +156,9 @@ Status query_port(const Call& call) {
       .active_speed = adapter.profile().lane_speed,
       .phys_state = adapter.port_is_up ? kLinkUp : kPolling,
       .link_layer = IBV_LINK_LAYER_INFINIBAND,
-  });
+  };
+  if (adapter.identity.is_ethernet()) describe_ethernet(call.context(), port);
+  return call.respond(port);
 }
 
 Status query_gid_entry(const Call& call) {
@@ -142,23 +166,26 @@ Status query_gid_entry(const Call& call) {
   HCASIM_TRY(index, call.value(UVERBS_ATTR_QUERY_GID_ENTRY_GID_INDEX));
   HCASIM_CHECK(check_no_flags(call, UVERBS_ATTR_QUERY_GID_ENTRY_FLAGS));
   const sim::Adapter& adapter = call.context().adapter();
-  if (port != sim::kPortNumber || index >= adapter.profile().gid_table_length) return Error{EINVAL};
-  return call.output_value(UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY,
-                           gid_entry(adapter.identity, index));
+  if (port != sim::kPortNumber || index >= adapter.identity.gid_table_length())
+    return Error{EINVAL};
+  const std::optional<ib_uverbs_gid_entry> entry = gid_entry(adapter.identity, index);
+  if (!entry) return Error{ENODATA};
+  return call.output_value(UVERBS_ATTR_QUERY_GID_ENTRY_RESP_ENTRY, *entry);
 }
 
 Status query_gid_table(const Call& call) {
   HCASIM_TRY(entry_size, call.value(UVERBS_ATTR_QUERY_GID_TABLE_ENTRY_SIZE));
   HCASIM_CHECK(check_no_flags(call, UVERBS_ATTR_QUERY_GID_TABLE_FLAGS));
   const sim::Adapter& adapter = call.context().adapter();
-  const uint64_t count = adapter.profile().gid_table_length;
   const size_t room = call.size_of(UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES);
-  if (entry_size == 0 || room / entry_size < count) return Error{EINVAL};
+  if (entry_size == 0) return Error{EINVAL};
 
-  std::vector<std::byte> entries(count * entry_size);
-  for (uint32_t index = 0; index < count; ++index) {
-    const ib_uverbs_gid_entry entry = gid_entry(adapter.identity, index);
-    std::memcpy(&entries[index * entry_size], &entry, std::min<size_t>(entry_size, sizeof entry));
+  std::vector<std::byte> entries;
+  uint64_t count = 0;
+  for (; const auto entry = gid_entry(adapter.identity, count); ++count) {
+    if (count == room / entry_size) return Error{EINVAL};
+    entries.resize(entries.size() + entry_size);
+    std::memcpy(&entries[count * entry_size], &*entry, std::min<size_t>(entry_size, sizeof *entry));
   }
   HCASIM_CHECK(call.output(UVERBS_ATTR_QUERY_GID_TABLE_RESP_ENTRIES, entries));
   return call.output_value(UVERBS_ATTR_QUERY_GID_TABLE_RESP_NUM_ENTRIES, count);

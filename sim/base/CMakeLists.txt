@@ -1,4 +1,4 @@
-add_library(hcasim_base STATIC json.cpp profile.cpp text.cpp)
+add_library(hcasim_base STATIC address.cpp json.cpp profile.cpp text.cpp)
 # fmt is compiled into text.cpp, so that the library loads nothing beyond the C++ runtime.
 target_include_directories(hcasim_base SYSTEM PUBLIC
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)

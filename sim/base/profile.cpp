@@ -1,6 +1,6 @@
 #include "sim/base/profile.hpp"
 
-#include <boost/endian/conversion.hpp>
+#include <algorithm>
 
 namespace hcasim::sim {
 namespace {
@@ -29,6 +29,7 @@ constexpr Profile kConnectX3{
     .timestamp_mask = (1ULL << 48) - 1,  // assumed: the ConnectX-3 Pro's
     .real_time_timestamps = false,
     .gid_table_length = 128,  // assumed
+    .ethernet_gid_table_length = 128,
     .lane_speed = 16,
     .link_name = "FDR",
     .link_gbps = 56,
@@ -58,6 +59,7 @@ constexpr Profile kConnectX5{
     .timestamp_mask = (1ULL << 63) - 1,  // assumed: the ConnectX-5 Ex's
     .real_time_timestamps = false,
     .gid_table_length = 8,  // assumed
+    .ethernet_gid_table_length = 255,
     .lane_speed = 32,
     .link_name = "EDR",
     .link_gbps = 100,
@@ -99,11 +101,28 @@ constexpr std::array kProfiles{kConnectX3, kConnectX5, kConnectX6, kConnectX7};
 
 std::span<const Profile> profiles() { return kProfiles; }
 
-Gid AdapterIdentity::gid(uint32_t index) const {
-  Gid gid{};
-  boost::endian::store_big_u64(gid.data(), kSubnetPrefix);
-  if (index == 0) boost::endian::store_big_u64(gid.data() + 8, port_guid);
-  return gid;
+bool AdapterIdentity::has_address(const Gid& address) const {
+  return address == port().gid() || std::ranges::find(addresses, address) != addresses.end();
+}
+
+std::optional<GidEntry> AdapterIdentity::gid_entry(uint32_t index) const {
+  if (index >= gid_table_length()) return std::nullopt;
+  if (!is_ethernet()) {
+    return GidEntry{Port{.guid = index == 0 ? port_guid : 0}.gid(), GidType::InfiniBand};
+  }
+  const uint32_t pair = index / 2;
+  if (pair > addresses.size()) return std::nullopt;
+  return GidEntry{pair == 0 ? port().gid() : addresses[pair - 1],
+                  index % 2 == 0 ? GidType::RoceV1 : GidType::RoceV2};
+}
+
+Gid AdapterIdentity::gid(uint32_t index) const { return gid_entry(index).value_or(GidEntry{}).gid; }
+
+std::optional<uint32_t> AdapterIdentity::gid_index_of(const Gid& gid, GidType type) const {
+  for (uint32_t index = 0; const std::optional<GidEntry> entry = gid_entry(index); ++index) {
+    if (entry->gid == gid && entry->type == type) return index;
+  }
+  return std::nullopt;
 }
 
 }  // namespace hcasim::sim

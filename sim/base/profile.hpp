@@ -5,6 +5,9 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "sim/base/address.hpp"
 
 namespace hcasim::sim {
 
@@ -40,6 +43,7 @@ struct Profile {
   bool real_time_timestamps;
 
   uint32_t gid_table_length;
+  uint32_t ethernet_gid_table_length;
   /// In the encoding of ibv_port_attr::active_speed; every link has four lanes.
   uint8_t lane_speed;
   std::string_view link_name;
@@ -60,13 +64,14 @@ inline constexpr uint32_t kMaxResponderReads = 16;
 inline constexpr uint16_t kPkeyTableLength = 128;
 inline constexpr uint16_t kDefaultPkey = 0xffff;
 inline constexpr uint16_t kSubnetManagerLid = 1;
-inline constexpr uint64_t kSubnetPrefix = 0xfe80'0000'0000'0000;
 /// CapabilityMask of an InfiniBand port.
 inline constexpr uint32_t kPortCapabilities = 0x0000'4800;
+/// Of an Ethernet port: it has a connection manager, and its GIDs are IP addresses.
+inline constexpr uint32_t kEthernetPortCapabilities = 0x0401'0000;
+/// The most that a frame holds after its Ethernet header. RoCE's largest MTU needs jumbo frames.
+inline constexpr uint32_t kEthernetMtu = 9000;
 
 std::span<const Profile> profiles();
-
-using Gid = std::array<uint8_t, 16>;
 
 /// One adapter of one host.
 struct AdapterIdentity {
@@ -75,9 +80,31 @@ struct AdapterIdentity {
   uint16_t lid = 0;
   uint64_t node_guid = 0;
   uint64_t port_guid = 0;
+  LinkLayer link = LinkLayer::InfiniBand;
+  /// As Port has it.
+  uint64_t host = 0;
+  /// The port's IP addresses, on either link layer. The first is IPv4.
+  std::vector<Gid> addresses;
+  /// The interface of the real machine that stands for the port's.
+  std::string net_device;
+  uint32_t net_device_index = 0;
 
-  /// Entry 0 holds the port's GUID; the others hold the subnet prefix alone, as on a real port.
+  bool is_ethernet() const { return link == LinkLayer::Ethernet; }
+  Port port() const { return {lid, link, port_guid, host}; }
+  Mac mac() const { return port().mac(); }
+  /// One of `addresses`, or the GID of index 0.
+  bool has_address(const Gid& address) const;
+
+  uint32_t gid_table_length() const {
+    return is_ethernet() ? profile->ethernet_gid_table_length : profile->gid_table_length;
+  }
+  /// On InfiniBand, entry 0 holds the port's GUID and the others the subnet prefix alone. Ethernet
+  /// has a v1 and a v2 entry for the link-local address and each of `addresses`, and then none.
+  std::optional<GidEntry> gid_entry(uint32_t index) const;
+  /// Zeros where there is no entry.
   Gid gid(uint32_t index) const;
+  std::optional<uint32_t> gid_index_of(const Gid& gid, GidType type) const;
+  uint16_t pkey_table_length() const { return is_ethernet() ? 1 : kPkeyTableLength; }
 };
 
 }  // namespace hcasim::sim

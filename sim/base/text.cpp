@@ -16,6 +16,12 @@ std::string vtext(fmt::string_view format, fmt::format_args arguments) {
   return fmt::vformat(format, arguments);
 }
 
+uint64_t stable_hash(std::string_view bytes) {
+  uint64_t hash = 0xcbf2'9ce4'8422'2325;
+  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100'0000'01b3;
+  return hash != 0 ? hash : 1;
+}
+
 size_t write_calmly(int descriptor, std::string_view bytes) {
   sigset_t fatal;
   sigset_t previous;

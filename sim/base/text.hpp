@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,9 @@ template <class... Args>
 std::string text(fmt::format_string<const Args&...> format, const Args&... arguments) {
   return vtext(format, fmt::make_format_args(arguments...));
 }
+
+/// FNV-1a, which unlike std::hash is the same in every build. Never 0.
+uint64_t stable_hash(std::string_view bytes);
 
 /// Writes all of `bytes`, or returns how many and sets errno. Neither a closed pipe nor the limit
 /// on file sizes kills the program on our account.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint64_t kMagic = 0x0a21'6d69'7361'6368;
 /// Covers this segment, the links, and the records that engines put into them.
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 constexpr size_t kLargestOfAnyVersion = size_t{64} << 20;
 
 constexpr uint32_t kSerialCount = UINT32_MAX / kMaxMembers;
@@ -22,11 +22,20 @@ std::string segment_path(const std::string& fabric_path) { return fabric_path + 
 
 off_t life_byte(MemberId member) { return static_cast<off_t>(member); }
 
-/// FNV-1a, which unlike std::hash is the same in every build. Never 0.
-uint64_t hash_of(std::string_view name) {
-  uint64_t hash = 0xcbf2'9ce4'8422'2325;
-  for (const char letter : name) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100'0000'01b3;
-  return std::max<uint64_t>(hash, 1);
+constexpr uint16_t kFirstLid = kSubnetManagerLid + 1;
+
+/// The vendor's prefix, 16 bits that look like a serial number, and the LID to keep it unique.
+uint64_t guid_of(uint64_t hash, uint16_t lid) {
+  return uint64_t{kIeeeVendorId} << 40 | uint64_t{3} << 32 | (hash & 0xffff) << 16 | lid << 4;
+}
+
+constexpr uint64_t kAnnounced = 0x80;
+constexpr uint64_t kOnEthernet = 0x10;
+constexpr uint64_t kEndOfGuid = 0xf;
+
+uint64_t address_key(LinkLayer link, const Gid& address) {
+  const uint64_t hash = stable_hash(text("{} {}", ip_text(address), static_cast<int>(link)));
+  return (hash ^ hash >> 48) << 16 >> 16;
 }
 
 }  // namespace
@@ -121,26 +130,66 @@ MemberId Directory::owner_of(uint32_t number) const {
 
 Result<SharedFabric::Address> Directory::address_of(std::string_view host,
                                                     std::string_view adapter) {
-  const uint64_t hash = hash_of(text("{}:{}{}", host.size(), host, adapter));
+  const uint64_t hash = stable_hash(text("{}:{}{}", host.size(), host, adapter));
   for (uint32_t index = 0; index < kMaxAdapters; ++index) {
     uint64_t found = 0;
     if (!layout().adapters[index].compare_exchange_strong(found, hash) && found != hash) continue;
-    const auto lid = static_cast<uint16_t>(kSubnetManagerLid + 1 + index);
-    // The vendor's prefix, 16 bits that look like a serial number, and the LID to keep it unique.
-    const uint64_t guid =
-        uint64_t{kIeeeVendorId} << 40 | uint64_t{3} << 32 | (hash & 0xffff) << 16 | lid << 4;
-    return SharedFabric::Address{lid, guid};
+    const auto lid = static_cast<uint16_t>(kFirstLid + index);
+    return SharedFabric::Address{lid, guid_of(hash, lid)};
   }
   return Error{ENOSPC, text("the fabric has seen {} adapters, which is the limit", kMaxAdapters)};
 }
 
-void Directory::listen_to_multicast(bool listening) {
-  if (is_seated(self_)) layout().listeners[seat_of(self_)] = listening ? self_ : MemberId::None;
+void Directory::announce(const Port& port) {
+  const uint64_t link = port.link == LinkLayer::Ethernet ? kOnEthernet : 0;
+  layout().ports[port.lid - kFirstLid] = port.host | kAnnounced | link | (port.guid & kEndOfGuid);
 }
 
-std::vector<MemberId> Directory::multicast_listeners() const {
+std::optional<Port> Directory::port_at(uint16_t lid) const {
+  const uint32_t index = lid - kFirstLid;
+  const uint64_t word = index < kMaxAdapters ? layout().ports[index].load() : 0;
+  if (word == 0) return std::nullopt;
+  return Port{.lid = lid,
+              .link = word & kOnEthernet ? LinkLayer::Ethernet : LinkLayer::InfiniBand,
+              .guid = guid_of(layout().adapters[index].load(), lid) | (word & kEndOfGuid),
+              .host = word >> 8 << 8};
+}
+
+Status Directory::assign(const Port& port, const Gid& address,
+                         const std::function<bool(uint16_t)>& is_using) {
+  const uint64_t key = address_key(port.link, address);
+  for (uint32_t step = 0; step < kMaxAddresses; ++step) {
+    std::atomic<uint64_t>& entry = layout().addresses[(key + step) % kMaxAddresses];
+    for (uint64_t found = entry.load(); found == 0 || found >> 16 == key;) {
+      const auto lid = static_cast<uint16_t>(found);
+      if (found != 0 && lid != port.lid && is_using(lid)) {
+        return Error{EADDRINUSE,
+                     text("another adapter on the fabric has the IP address {}", ip_text(address))};
+      }
+      if (entry.compare_exchange_strong(found, key << 16 | port.lid)) return {};
+    }
+  }
+  return Error{ENOSPC,
+               text("the fabric has seen {} IP addresses, which is the limit", kMaxAddresses)};
+}
+
+uint16_t Directory::lid_with(LinkLayer link, const Gid& address) const {
+  const uint64_t key = address_key(link, address);
+  for (uint32_t step = 0; step < kMaxAddresses; ++step) {
+    const uint64_t found = layout().addresses[(key + step) % kMaxAddresses].load();
+    if (found == 0 || found >> 16 == key) return static_cast<uint16_t>(found);
+  }
+  return 0;
+}
+
+void Directory::listen(Channel channel, bool listening) {
+  Seats& listeners = layout().listeners[static_cast<size_t>(channel)];
+  if (is_seated(self_)) listeners[seat_of(self_)] = listening ? self_ : MemberId::None;
+}
+
+std::vector<MemberId> Directory::listeners(Channel channel) const {
   std::vector<MemberId> members;
-  for (const auto& listener : layout().listeners) {
+  for (const auto& listener : layout().listeners[static_cast<size_t>(channel)]) {
     const MemberId member = listener.load();
     if (member != self_ && is_seated(member)) members.push_back(member);
   }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,7 @@ class Directory {
   /// Asks the kernel, and vacates the seat of a dead member.
   bool is_alive(MemberId member);
   size_t member_count() const;
+  MemberId member_at(uint32_t seat) const { return layout().seats[seat % kMaxMembers].load(); }
   /// Changes when a seat has been vacated.
   uint32_t departures() const { return layout().departures.load(); }
   Door& door_of(MemberId member) const { return layout().doors[seat_of(member)]; }
@@ -53,11 +55,20 @@ class Directory {
   MemberId owner_of(uint32_t number) const;
   Result<SharedFabric::Address> address_of(std::string_view host, std::string_view adapter);
 
-  void listen_to_multicast(bool listening);
-  std::vector<MemberId> multicast_listeners() const;
+  void announce(const Port& port);
+  std::optional<Port> port_at(uint16_t lid) const;
+  /// Takes the address over from another LID, unless that one `is_using` it.
+  Status assign(const Port& port, const Gid& address,
+                const std::function<bool(uint16_t)>& is_using);
+  uint16_t lid_with(LinkLayer link, const Gid& address) const;
+
+  void listen(Channel channel, bool listening);
+  std::vector<MemberId> listeners(Channel channel) const;
 
  private:
   static constexpr uint32_t kBlockCount = Fabric::kNumberLimit / Fabric::kBlockSize;
+  static constexpr uint32_t kMaxAddresses = 8192;
+  using Seats = std::array<std::atomic<MemberId>, kMaxMembers>;
 
   /// The same in every version.
   struct Header {
@@ -70,11 +81,15 @@ class Directory {
     std::atomic<uint32_t> last_serial;
     std::atomic<uint32_t> last_block;
     std::atomic<uint32_t> departures;
-    std::array<std::atomic<MemberId>, kMaxMembers> seats;
-    std::array<std::atomic<MemberId>, kMaxMembers> listeners;
+    Seats seats;
+    std::array<Seats, static_cast<size_t>(Channel::Count)> listeners;
     std::array<Door, kMaxMembers> doors;
     /// Hashes of host and adapter names, in the order of their LIDs.
     std::array<std::atomic<uint64_t>, kMaxAdapters> adapters;
+    /// Of each: its host, whether it is on Ethernet, and the end of its GUID.
+    std::array<std::atomic<uint64_t>, kMaxAdapters> ports;
+    /// A hash table: 48 bits that stand for a link layer and an IP address, then a LID.
+    std::array<std::atomic<uint64_t>, kMaxAddresses> addresses;
     /// A block is free once its owner is no longer seated.
     std::array<std::atomic<MemberId>, kBlockCount> block_owners;
   };

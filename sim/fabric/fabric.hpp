@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "sim/base/address.hpp"
 #include "sim/base/result.hpp"
 #include "sim/base/time.hpp"
 
@@ -12,6 +13,9 @@ namespace hcasim::sim {
 
 /// One process's membership. A later process does not get the same id.
 enum class MemberId : uint32_t { None = 0 };
+
+/// What members can listen to, and talk about besides packets.
+enum class Channel : uint8_t { Multicast, Cm, Frames, Count };
 
 /// Carries records between the engines of different processes, in order and without loss, and
 /// keeps the numbers that they hand out apart. It knows nothing of what a record holds.
@@ -77,9 +81,25 @@ class Fabric {
   /// costs a branch when there is nothing to do.
   virtual void flush() = 0;
 
-  virtual void listen_to_multicast(bool listening) = 0;
-  /// The other members that listen.
-  virtual std::vector<MemberId> multicast_listeners() const = 0;
+  virtual void listen(Channel channel, bool listening) = 0;
+  /// The other members that listen. Some may be dead.
+  virtual std::vector<MemberId> listeners(Channel channel) const = 0;
+  void listen_to_multicast(bool listening) { listen(Channel::Multicast, listening); }
+  virtual std::vector<MemberId> multicast_listeners() const {
+    return listeners(Channel::Multicast);
+  }
+
+  /// The ports that members have announced. sim/transport/neighbours.hpp has the look-ups.
+  virtual std::optional<Port> port_at(uint16_t lid) const = 0;
+  /// 0 if no port has been given that IP address.
+  virtual uint16_t lid_with(LinkLayer link, const Gid& address) const = 0;
+
+  /// Exclusive claims on a name, which end with the process. EADDRINUSE if any member has it, this
+  /// one included. Names below 2^51 are told apart for certain. Each makes a system call.
+  virtual Status claim(uint64_t name) = 0;
+  virtual void unclaim(uint64_t name) = 0;
+  /// None if nobody has it.
+  virtual MemberId claimant_of(uint64_t name) = 0;
 
   /// Counted claims on a name, which end with the process. For XRC domains.
   virtual Status hold(uint64_t name) = 0;

@@ -29,8 +29,19 @@ class LocalFabric : public Fabric {
   size_t receive(Receiver& /*receiver*/, size_t /*limit*/) override { return 0; }
   void flush() override {}
 
-  void listen_to_multicast(bool /*listening*/) override {}
-  std::vector<MemberId> multicast_listeners() const override { return {}; }
+  void listen(Channel /*channel*/, bool /*listening*/) override {}
+  std::vector<MemberId> listeners(Channel /*channel*/) const override { return {}; }
+
+  std::optional<Port> port_at(uint16_t /*lid*/) const override { return std::nullopt; }
+  uint16_t lid_with(LinkLayer /*link*/, const Gid& /*address*/) const override { return 0; }
+
+  Status claim(uint64_t name) override {
+    return claimed_.insert(name).second ? Status{} : Error{EADDRINUSE};
+  }
+  void unclaim(uint64_t name) override { claimed_.erase(name); }
+  MemberId claimant_of(uint64_t name) override {
+    return claimed_.contains(name) ? self() : MemberId::None;
+  }
 
   Status hold(uint64_t name) override {
     held_.insert(name);
@@ -45,6 +56,7 @@ class LocalFabric : public Fabric {
  private:
   uint32_t end_ = kBlockSize;
   std::multiset<uint64_t> held_;
+  std::set<uint64_t> claimed_;
 };
 
 }  // namespace hcasim::sim

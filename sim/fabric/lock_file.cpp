@@ -49,7 +49,19 @@ Status LockFile::lock(off_t byte) {
   return {};
 }
 
-void LockFile::unlock(off_t byte) { set_lock(descriptor(), byte_range(F_UNLCK, byte)); }
+Status LockFile::lock_alone(off_t start, off_t length) {
+  if (set_lock(descriptor(), byte_range(F_WRLCK, start, length))) return {};
+  return errno == EAGAIN || errno == EACCES ? Error{EADDRINUSE} : file_error("lock", path_);
+}
+
+off_t LockFile::length_of_others(off_t byte) {
+  struct flock range = byte_range(F_WRLCK, byte);
+  return fcntl(descriptor(), F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK ? range.l_len : 0;
+}
+
+void LockFile::unlock(off_t start, off_t length) {
+  set_lock(descriptor(), byte_range(F_UNLCK, start, length));
+}
 
 bool LockFile::is_locked_by_another(off_t byte) {
   return fabric::is_locked_by_another(descriptor(), byte);

@@ -23,7 +23,11 @@ class LockFile {
   ~LockFile() { close(); }
 
   Status lock(off_t byte);
-  void unlock(off_t byte);
+  /// The one kind that conflicts: EADDRINUSE, at once, if another has locked any of these bytes.
+  Status lock_alone(off_t start, off_t length);
+  /// Of the lock that another has on `byte`, or 0.
+  off_t length_of_others(off_t byte);
+  void unlock(off_t start, off_t length = 1);
   /// True also when that cannot be told.
   bool is_locked_by_another(off_t byte);
 

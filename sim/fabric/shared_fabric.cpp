@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "sim/base/text.hpp"
 #include "sim/fabric/directory.hpp"
@@ -36,6 +37,14 @@ off_t hold_byte(uint64_t name) {
   return Directory::kFirstFreeByte + static_cast<off_t>(name % kPrime);
 }
 
+/// A claim is a lock from this byte on, as long as its member's seat number and one more. Claims
+/// lie above all holds, and apart so that the kernel does not merge them.
+off_t claim_byte(uint64_t name) {
+  constexpr uint64_t kPrime = (uint64_t{1} << 52) - 47;
+  constexpr off_t kFirstClaim = (off_t{1} << 62) + Directory::kFirstFreeByte;
+  return kFirstClaim + static_cast<off_t>(name % kPrime * 2 * kMaxMembers);
+}
+
 class Membership final : public SharedFabric {
  public:
   Membership(std::unique_ptr<Presence> presence, Directory directory, MemberId self)
@@ -64,6 +73,22 @@ class Membership final : public SharedFabric {
   Result<Address> address_of(std::string_view host, std::string_view adapter) override {
     return directory_.address_of(host, adapter);
   }
+  void announce(const Port& port) override { directory_.announce(port); }
+  std::optional<Port> port_at(uint16_t lid) const override { return directory_.port_at(lid); }
+  uint16_t lid_with(LinkLayer link, const Gid& address) const override {
+    return directory_.lid_with(link, address);
+  }
+  Status assign(const Port& port, const Gid& address) override {
+    const auto use_by = [&](uint16_t lid) {
+      return stable_hash(text("{} at {}", ip_text(address), lid));
+    };
+    // Held first, so that whoever finds the entry also finds it in use.
+    HCASIM_CHECK(hold(use_by(port.lid)));
+    Status status =
+        directory_.assign(port, address, [&](uint16_t lid) { return is_held(use_by(lid)); });
+    if (!status) release(use_by(port.lid));
+    return status;
+  }
   const std::filesystem::path& directory() const override { return path_; }
 
   Reservation reserve(MemberId to, size_t least, size_t most, WhenFull when_full) override {
@@ -82,9 +107,25 @@ class Membership final : public SharedFabric {
     return incoming_.receive(receiver, limit);
   }
 
-  void listen_to_multicast(bool listening) override { directory_.listen_to_multicast(listening); }
-  std::vector<MemberId> multicast_listeners() const override {
-    return left_ ? std::vector<MemberId>{} : directory_.multicast_listeners();
+  void listen(Channel channel, bool listening) override { directory_.listen(channel, listening); }
+  std::vector<MemberId> listeners(Channel channel) const override {
+    return left_ ? std::vector<MemberId>{} : directory_.listeners(channel);
+  }
+
+  Status claim(uint64_t name) override {
+    if (claims_.contains(name)) return Error{EADDRINUSE};
+    if (!left_) HCASIM_CHECK(presence_->locks().lock_alone(claim_byte(name), seat_of(self_) + 1));
+    claims_.insert(name);
+    return {};
+  }
+  void unclaim(uint64_t name) override {
+    if (claims_.erase(name) != 0 && !left_)
+      presence_->locks().unlock(claim_byte(name), kMaxMembers);
+  }
+  MemberId claimant_of(uint64_t name) override {
+    if (claims_.contains(name)) return self_;
+    const off_t length = left_ ? 0 : presence_->locks().length_of_others(claim_byte(name));
+    return length > 0 ? directory_.member_at(length - 1) : MemberId::None;
   }
 
   Status hold(uint64_t name) override {
@@ -135,6 +176,7 @@ class Membership final : public SharedFabric {
   std::atomic<Bell*> bell_;
   Bell bell_after_leaving_;
   std::map<uint64_t, size_t> holds_;
+  std::set<uint64_t> claims_;
   uint32_t departures_seen_ = 0;
   bool left_ = false;
 };

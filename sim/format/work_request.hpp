@@ -39,6 +39,9 @@ struct AddressVector {
   uint8_t traffic_class = 0;
   uint32_t flow_label = 0;
   Gid dgid{};
+  /// On Ethernet, where `route` finds the LID by the MAC. The port is RoCE v2's source port.
+  Mac mac{};
+  uint16_t udp_port = 0;
 };
 
 struct Segment {

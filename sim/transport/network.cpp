@@ -119,6 +119,8 @@ void Network::on_record(MemberId from, Bytes record) {
   if (const std::optional<Bytes> bytes = read_headers(record, packet)) {
     Payload payload(*bytes);
     deliver(from, packet, payload);
+  } else {
+    engine_.channels.on_record(from, record);
   }
 }
 

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace hcasim::sim {
+
+enum class LinkLayer : uint8_t { InfiniBand, Ethernet };
+
+/// Also an IP address: IPv6 as it is, and IPv4 as ::ffff:a.b.c.d.
+using Gid = std::array<uint8_t, 16>;
+using Mac = std::array<uint8_t, 6>;
+
+/// Of a GID, and so of the packets that are sent from it. In the order of ibv_gid_type.
+enum class GidType : uint8_t { InfiniBand, RoceV1, RoceV2 };
+
+struct GidEntry {
+  Gid gid;
+  GidType type;
+};
+
+inline constexpr uint64_t kSubnetPrefix = 0xfe80'0000'0000'0000;
+inline constexpr Gid kLoopbackV4{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 127, 0, 0, 1};
+inline constexpr Gid kLoopbackV6{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1};
+
+/// Both in host byte order.
+Gid from_ipv4(uint32_t address);
+uint32_t to_ipv4(const Gid& address);
+
+bool is_ipv4(const Gid& address);
+bool is_link_local(const Gid& address);
+/// 127.0.0.0/8 and ::1.
+bool is_loopback(const Gid& address);
+/// 224.0.0.0/4 and ff00::/8.
+bool is_multicast(const Gid& address);
+/// 0.0.0.0 and ::.
+bool is_unspecified(const Gid& address);
+
+/// The MAC that a link-local address was made from.
+Mac mac_in(const Gid& link_local);
+Mac multicast_mac(const Gid& group);
+
+std::optional<Gid> parse_ip(std::string_view address);
+std::string ip_text(const Gid& address);
+std::string mac_text(const Mac& mac);
+
+/// What the whole fabric knows of an adapter's port.
+struct Port {
+  /// On Ethernet too, where it is the fabric's own address and no program sees it.
+  uint16_t lid = 0;
+  LinkLayer link = LinkLayer::InfiniBand;
+  uint64_t guid = 0;
+  /// The same for the ports of one host. Its low byte is zero.
+  uint64_t host = 0;
+
+  /// The vendor's prefix and 24 bits of the GUID, which end in the LID.
+  Mac mac() const;
+  /// Entry 0 of its table: link-local, from the GUID or on Ethernet from the MAC.
+  Gid gid() const;
+};
+
+}  // namespace hcasim::sim
