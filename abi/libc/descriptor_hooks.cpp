@@ -57,6 +57,11 @@ HCASIM_HOOK int ioctl(int descriptor, unsigned long request, ...) noexcept {
   return HCASIM_NEXT(ioctl)(descriptor, request, argument);
 }
 
+HCASIM_HOOK ssize_t write(int descriptor, const void* bytes, size_t size) {
+  if (const std::optional<ssize_t> result = serve_write(descriptor, bytes, size)) return *result;
+  return HCASIM_NEXT(write)(descriptor, bytes, size);
+}
+
 HCASIM_HOOK int fcntl(int descriptor, int command, ...) {
   HCASIM_LAST_ARGUMENT(argument, command);
   return note_control(descriptor, command, HCASIM_NEXT(fcntl)(descriptor, command, argument));

@@ -143,14 +143,15 @@ std::optional<Entry> find_entry(int descriptor) {
 }
 
 /// The errno value, or 0.
-int run_verb(const Entry& entry, void* header) noexcept try {
+template <class Command>
+int run_command(const Entry& entry, Command command) noexcept try {
   // Linux refuses commands from another address space than the one that opened the device.
   if (entry.inherited()) return EACCES;
-  return entry.file->verbs_ioctl(header).error().code;
+  return command(*entry.file).error().code;
 } catch (const std::bad_alloc&) {
   return ENOMEM;
 } catch (const std::exception& failure) {
-  print_error(text("internal error in a verbs command: {}", failure.what()));
+  print_error(text("internal error in a command: {}", failure.what()));
   return EIO;
 }
 
@@ -186,9 +187,26 @@ std::optional<int> serve_verbs_ioctl(int descriptor, void* header) noexcept {
     const std::optional<Entry> entry = table.find(descriptor);
     if (!entry) return std::nullopt;
     // A signal handler would wait for a lock that its own thread holds.
-    code = interrupts_us ? EDEADLK : run_verb(*entry, header);
+    const auto verb = [&](OpenFile& file) { return file.verbs_ioctl(header); };
+    code = interrupts_us ? EDEADLK : run_command(*entry, verb);
   }
   if (code == 0) return 0;
+  errno = code;
+  return -1;
+}
+
+std::optional<ssize_t> serve_write(int descriptor, const void* command, size_t size) {
+  const std::optional<Entry> entry = find_entry(descriptor);
+  if (!entry || !entry->file->takes_writes()) return std::nullopt;
+  pthread_testcancel();
+  const auto attempt = [&] {
+    if (OwnWork::in_progress()) return EDEADLK;
+    const OwnWork own_work;
+    return run_command(*entry, [&](OpenFile& file) { return file.write(command, size); });
+  };
+  int code = attempt();
+  while (code == OpenFile::kWouldWait && (code = entry->file->wait()) == 0) code = attempt();
+  if (code == 0) return size;
   errno = code;
   return -1;
 }

@@ -19,6 +19,14 @@ class OpenFile {
   virtual std::optional<dev_t> device_number() const { return std::nullopt; }
   /// Serves RDMA_VERBS_IOCTL; other requests go to the real descriptor.
   virtual Status verbs_ioctl(void* /*header*/) { return Error{ENOTTY}; }
+
+  /// Whether `write` carries commands. Otherwise it goes to the real descriptor.
+  virtual bool takes_writes() const { return false; }
+  /// No errno value: from `write`, it asks for `wait` and another try.
+  static constexpr int kWouldWait = -1;
+  virtual Status write(const void* /*command*/, size_t /*size*/) { return Error{EINVAL}; }
+  /// Blocks as a system call does, and returns 0 or its errno. The thread may be cancelled here.
+  virtual int wait() { return EAGAIN; }
 };
 
 /// Neither function holds a lock while an OpenFile runs or is destroyed. In a forked child, an
@@ -32,6 +40,8 @@ std::shared_ptr<OpenFile> find_descriptor(int descriptor);
 std::optional<dev_t> device_number_of(int descriptor) noexcept;
 /// What ioctl returns, with errno set on failure, or nothing if the descriptor is not ours.
 std::optional<int> serve_verbs_ioctl(int descriptor, void* header) noexcept;
+/// The same for write. Cancellation unwinds through it.
+std::optional<ssize_t> serve_write(int descriptor, const void* command, size_t size);
 
 void before_close(unsigned first, unsigned last) noexcept;
 /// Sets aside what we knew of `descriptor` if it was closed where no hook could see it. The file

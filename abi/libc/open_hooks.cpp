@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "abi/cm/open.hpp"
 #include "abi/libc/descriptors.hpp"
 #include "abi/libc/next.hpp"
 #include "abi/libc/process.hpp"
@@ -19,19 +20,19 @@ using namespace hcasim::abi;
 
 namespace {
 
-Result<int> try_open_device(size_t index, int flags) noexcept try {
+Result<int> try_open_device(const Node& node, int flags) noexcept try {
   if (in_borrowed_memory()) return Error{EACCES};
   const OwnWork own_work;
   release_lost_descriptors();
-  Result<int> opened = open_uverbs(index, flags);
+  Result<int> opened = node.adapter ? open_uverbs(*node.adapter, flags) : cm::open_channel(flags);
   if (!opened && !opened.error().why.empty()) print_error(opened.error().why);
   return opened;
 } catch (const std::exception&) {
   return Error{ENOMEM};
 }
 
-int open_device(size_t index, int flags) {
-  const Result<int> opened = try_open_device(index, flags);
+int open_device(const Node& node, int flags) {
+  const Result<int> opened = try_open_device(node, flags);
   if (opened) return *opened;
   errno = opened.error().code;
   return -1;
@@ -46,10 +47,10 @@ template <class Open>
 int open_path(int directory, const char* path, int flags, Open next) {
   const Route route(path, follow_unless(flags & O_NOFOLLOW), directory);
   if (!route.simulated() || (flags & O_PATH) != 0) return next(route.path());
-  if (const std::optional<size_t> index = route.device_index()) {
+  if (route.node()) {
     // These fail alike on the node and on the file that stands for it.
     const bool fails = (flags & O_DIRECTORY) != 0 || ((flags & O_CREAT) && (flags & O_EXCL));
-    return fails ? next(route.path()) : open_device(*index, flags);
+    return fails ? next(route.path()) : open_device(*route.node(), flags);
   }
   return writes(flags) ? route.refuse_change(EACCES, (flags & O_CREAT) != 0) : next(route.path());
 }
@@ -66,8 +67,8 @@ FILE* open_stream(Open next, const char* path, const char* mode, Stream... strea
   const Route route(path);
   if (!route.simulated()) return next(route.path(), mode, stream...);
   const int flags = flags_of(mode);
-  if (const std::optional<size_t> index = route.device_index(); index && sizeof...(stream) == 0) {
-    const int descriptor = open_device(*index, flags);
+  if (route.node() && sizeof...(stream) == 0) {
+    const int descriptor = open_device(*route.node(), flags);
     return descriptor < 0 ? nullptr : fdopen(descriptor, mode);
   }
   if (!writes(flags)) return next(route.path(), mode, stream...);

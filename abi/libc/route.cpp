@@ -20,12 +20,14 @@ std::string read_link(const std::string& path) {
   return {target.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
 }
 
-std::optional<size_t> device_index_in(std::string_view path) {
+std::optional<Node> node_at(std::string_view path) {
   if (!path.starts_with(kNodeDirectory)) return std::nullopt;
-  path.remove_prefix(path.rfind('/') + 1 + kNodePrefix.size());
+  path.remove_prefix(path.rfind('/') + 1);
+  if (!path.starts_with(kNodePrefix)) return Node{};
+  path.remove_prefix(kNodePrefix.size());
   size_t index = 0;
   std::from_chars(path.begin(), path.end(), index);
-  return index;
+  return Node{index};
 }
 
 }  // namespace
@@ -70,7 +72,7 @@ void Route::walk(std::string_view root, std::string position, std::string way, F
     if (S_ISDIR(status.st_mode)) continue;
     const bool follows = !rest.empty() || follow == Follow::Yes;
     if (!S_ISLNK(status.st_mode) || !follows) {
-      if (S_ISREG(status.st_mode) && rest.empty()) device_index_ = device_index_in(position);
+      if (S_ISREG(status.st_mode) && rest.empty()) node_ = node_at(position);
       break;
     }
     way = "/" + read_link(real_position()) + std::string(rest);

@@ -14,6 +14,12 @@ enum class Follow : bool { No, Yes };
 
 inline Follow follow_unless(int flag) { return flag != 0 ? Follow::No : Follow::Yes; }
 
+/// A file of /dev/infiniband.
+struct Node {
+  /// N of uverbsN, or nothing for rdma_cm.
+  std::optional<size_t> adapter;
+};
+
 /// Where a path of the program's really leads. One that does not touch ours is left as it is, with
 /// no lock or allocation. Keeps errno.
 class Route {
@@ -28,8 +34,8 @@ class Route {
   /// What to hand to libc, with the same directory. If there is no tree, this does not exist.
   const char* path() const { return path_; }
   bool simulated() const { return simulated_; }
-  /// N, if this is /dev/infiniband/uverbsN and that exists.
-  std::optional<size_t> device_index() const { return device_index_; }
+  /// Set if this is a node that exists.
+  const std::optional<Node>& node() const { return node_; }
 
   /// Sets errno for a call that would have changed something simulated, and returns -1.
   int refuse_change(int code, bool would_create) const noexcept;
@@ -42,7 +48,7 @@ class Route {
   std::string real_;
   bool simulated_ = false;
   bool exists_ = false;
-  std::optional<size_t> device_index_;
+  std::optional<Node> node_;
 };
 
 }  // namespace hcasim::abi

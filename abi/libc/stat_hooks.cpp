@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "abi/cm/open.hpp"
 #include "abi/libc/descriptors.hpp"
 #include "abi/libc/next.hpp"
 #include "abi/libc/route.hpp"
@@ -59,8 +60,10 @@ int stat_path(int directory, const char* path, int flags, Stat* status, Call nex
   const int result = next(route.path());
   if (result != 0 || !route.simulated()) return result;
   show_as_kernels(*status);
-  if (const auto index = route.device_index())
-    show_as_device(*status, uverbs_device_number(*index));
+  if (const std::optional<Node>& node = route.node()) {
+    show_as_device(*status,
+                   node->adapter ? uverbs_device_number(*node->adapter) : cm::node_number());
+  }
   return 0;
 }
 

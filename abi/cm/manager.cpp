@@ -1,0 +1,193 @@
+#include "abi/cm/manager.hpp"
+
+#include "abi/cm/id.hpp"
+#include "abi/runtime/runtime.hpp"
+
+namespace hcasim::abi::cm {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Message::Kind;
+
+constexpr Nanos kDeathWatchPeriod = 20ms;
+/// More than the rings of all other processes hold.
+constexpr size_t kAllRecords = size_t{1} << 20;
+
+}  // namespace
+
+Manager& Manager::of(Runtime& runtime) {
+  Manager& manager = runtime.engine().channels.part<Manager>();
+  manager.is_manual_ = runtime.mode() == Runtime::Mode::Manual;
+  return manager;
+}
+
+Manager::Manager(sim::Engine& engine)
+    : engine_(engine),
+      random_(static_cast<uint32_t>(fabric().self())),
+      port_rover_(random_()),
+      delivery_(engine),
+      patrol_(engine) {}
+
+Manager::~Manager() = default;
+
+Id& Manager::create(Channel& channel, uint16_t space, uint8_t qp_type) {
+  if (free_handles_.empty()) {
+    ids_.emplace_back();
+    // So that `destroy` needs no memory.
+    free_handles_.reserve(ids_.capacity());
+    free_handles_.push_back(ids_.size() - 1);
+  }
+  const uint32_t handle = free_handles_.back();
+  ids_[handle] = std::make_unique<Id>(channel, handle, space, qp_type);
+  free_handles_.pop_back();
+  return *ids_[handle];
+}
+
+Result<Id*> Manager::find(Channel& channel, uint32_t handle) const {
+  if (handle >= ids_.size() || !ids_[handle]) return Error{ENOENT};
+  if (!channel.handles().contains(handle)) return Error{EINVAL};
+  return ids_[handle].get();
+}
+
+void Manager::destroy(uint32_t handle) {
+  ids_[handle].reset();
+  free_handles_.push_back(handle);
+}
+
+sim::MemberId Manager::find_listener(const Message& request) const {
+  for (const uint64_t name : listener_names(request)) {
+    if (const sim::MemberId member = fabric().claimant_of(name); member != sim::MemberId::None) {
+      return member;
+    }
+  }
+  return fabric().self();
+}
+
+uint64_t Manager::enrol(Connection& connection) {
+  connections_[++last_number_] = &connection;
+  return last_number_;
+}
+
+void Manager::note_request(const RemoteEnd& from, Connection& connection) {
+  requests_[from] = &connection;
+  watch(from.first);
+}
+
+void Manager::withdraw(uint64_t number, const RemoteEnd& peer) {
+  const auto request = requests_.find(peer);
+  if (request != requests_.end() && request->second == connections_.at(number)) {
+    requests_.erase(request);
+  }
+  connections_.erase(number);
+}
+
+void Manager::note_remote_qp(const Connection::RemoteQp& qp, Connection& connection) {
+  remote_qps_[qp] = &connection;
+}
+
+bool Manager::ends_stale_connection(const Connection::RemoteQp& qp) {
+  const auto found = remote_qps_.find(qp);
+  if (found == remote_qps_.end()) return false;
+  if (found->second->is_established()) found->second->disconnect();
+  return true;
+}
+
+void Manager::send(sim::MemberId to, const Message& message) {
+  if (to == sim::MemberId::None) return;
+  if (to == fabric().self()) return send_to_self(to, message);
+  const auto outcome = engine_.channels.send(to, kChannel, std::as_bytes(std::span(&message, 1)));
+  // A live member has no link from us while shared memory is full.
+  if (outcome != sim::Channels::Outcome::Sent && fabric().is_alive(to)) {
+    send_to_self(to, message.answer(Kind::Lost, static_cast<uint8_t>(message.kind)));
+  }
+  if (message.is_request()) watch(to);
+}
+
+void Manager::send_to_self(sim::MemberId from, const Message& message) {
+  own_messages_.emplace_back(from, message);
+  // For those that no command sent.
+  delivery_.start({}, [this] { deliver_own_messages(); });
+}
+
+void Manager::deliver_own_messages() {
+  while (!own_messages_.empty()) {
+    const auto [from, message] = own_messages_.front();
+    own_messages_.pop_front();
+    receive(from, message);
+  }
+  delivery_.cancel();
+}
+
+void Manager::on_message(sim::MemberId from, Bytes bytes) {
+  if (const std::optional<Message> message = Message::parse(bytes)) receive(from, *message);
+}
+
+void Manager::receive(sim::MemberId from, const Message& message) {
+  const sim::Adapter* const adapter = engine_.adapter_at(message.to_adapter);
+  if (adapter != nullptr && !adapter->port_is_up && message.kind != Kind::Lost) {
+    return send(from, message.answer(Kind::Lost, static_cast<uint8_t>(message.kind)));
+  }
+  if (message.is_request()) return receive_request(from, message);
+
+  if (const auto found = connections_.find(message.receiver); found != connections_.end()) {
+    found->second->receive(from, message);
+  } else if (message.kind == Kind::DisconnectRequest) {
+    send(from, message.answer(Kind::DisconnectReply));
+  } else if (message.kind == Kind::Reject && message.receiver == 0) {
+    // The sender gave up before it had heard from us.
+    const auto request = requests_.find({from, message.sender});
+    if (request != requests_.end()) request->second->receive(from, message);
+  }
+}
+
+void Manager::receive_request(sim::MemberId from, const Message& request) {
+  if (requests_.contains({from, request.sender})) return;
+  const bool datagram = request.kind == Kind::DatagramRequest;
+  const auto refuse = [&](uint8_t reason) {
+    const uint8_t status = reason == kRejectNoService ? kDatagramNoService : kDatagramRejected;
+    send(from, datagram ? request.answer(Kind::DatagramReply, status)
+                        : request.answer(Kind::Reject, reason));
+  };
+
+  Id* listener = nullptr;
+  sim::Adapter* const adapter = engine_.adapter_at(request.to_adapter);
+  for (const uint64_t name : listener_names(request)) {
+    const auto found = listeners_.find(name);
+    if (adapter == nullptr || listener != nullptr || found == listeners_.end()) continue;
+    listener = found->second;
+  }
+  if (listener == nullptr) {
+    return refuse(has_service(fabric(), request) ? kRejectByConsumer : kRejectNoService);
+  }
+  if (!datagram && ends_stale_connection({request.from_adapter, request.qp_number})) {
+    return refuse(kRejectStale);
+  }
+  if (const uint8_t reason = listener->reason_to_refuse(*adapter, request)) return refuse(reason);
+  if (!listener->has_room_for_request()) {
+    return send(from, request.answer(Kind::Lost, static_cast<uint8_t>(request.kind)));
+  }
+  listener->take_request(from, *adapter, request);
+}
+
+void Manager::watch(sim::MemberId member) {
+  if (member == fabric().self()) return;
+  watched_.insert(member);
+  if (!patrol_.is_running()) patrol_.start(kDeathWatchPeriod, [this] { look_for_the_dead(); });
+}
+
+// No kernel outlives a process here to speak for it, so its peers find out for themselves.
+void Manager::look_for_the_dead() {
+  if (connections_.empty()) return watched_.clear();
+  patrol_.start(kDeathWatchPeriod, [this] { look_for_the_dead(); });
+  for (const sim::MemberId member : std::vector(watched_.begin(), watched_.end())) {
+    if (fabric().is_alive(member) || engine_.wire.is_full()) continue;
+    // What it did say comes first.
+    for (size_t read = 0, more = 1; more != 0 && read < kAllRecords; read += more) {
+      more = fabric().receive(engine_.network, kAllRecords);
+    }
+    for (const auto& [number, connection] : connections_) connection->lose(member);
+    watched_.erase(member);
+  }
+}
+
+}  // namespace hcasim::abi::cm
