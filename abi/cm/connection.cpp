@@ -15,7 +15,10 @@ constexpr int kResponseTime = 20;
 constexpr int kTimeToAccept = 24;
 constexpr int kRetries = 15;
 constexpr int kLongestTime = 31;
-constexpr uint32_t kNumberMask = 0xff'ffff;
+
+constexpr std::chrono::milliseconds kListenerProbePeriod{2};
+constexpr std::chrono::milliseconds kGraceForServer{20};
+constexpr std::chrono::seconds kGraceForKnownServer{5};
 
 /// Rounded as Linux rounds it.
 Nanos span_of(int exponent) {
@@ -206,8 +209,33 @@ void Connection::send(const Message& message) {
 
 void Connection::transmit() {
   if (remote_adapter_ == 0 || !id_.adapter()->port_is_up) return retry_later();
-  if (last_sent_.is_request()) peer_ = manager_.find_listener(last_sent_);
-  manager_.send(peer_, last_sent_);
+  if (!last_sent_.is_request()) return manager_.send(peer_, last_sent_);
+  peer_ = manager_.find_listener(last_sent_);
+  if (peer_ != sim::MemberId::None) return manager_.send(peer_, last_sent_);
+  const bool was_served = manager_.has_connection_to(remote_adapter_, path_.service_id);
+  const Nanos grace = was_served ? kGraceForKnownServer : kGraceForServer;
+  await_listener(manager_.engine().time.now() + (manager_.is_manual() ? Nanos{} : grace));
+}
+
+// On hardware a client needs milliseconds to get this far, and programs count on that head start
+// for a server that they have just told to listen. Here the server may not even have had a core.
+void Connection::await_listener(Nanos deadline) {
+  const sim::MemberId self = manager_.fabric().self();
+  const sim::MemberId found = manager_.find_listener(last_sent_);
+  if (found != sim::MemberId::None && found != self) {
+    peer_ = found;
+    manager_.send(peer_, last_sent_);
+  } else if (manager_.engine().time.now() < deadline) {
+    retry_.start(kListenerProbePeriod, [this, deadline] { await_listener(deadline); });
+  } else {
+    peer_ = self;
+    manager_.refuse_for_lack_of_listener(self, last_sent_);
+  }
+}
+
+bool Connection::is_to(uint16_t adapter, uint64_t service_id) const {
+  return is_established() && peer_ != manager_.fabric().self() && remote_adapter_ == adapter &&
+         path_.service_id == service_id;
 }
 
 void Connection::retry_later() {

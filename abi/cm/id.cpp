@@ -12,7 +12,6 @@ using Kind = Message::Kind;
 constexpr uint32_t kUdpQkey = 0x0123'4567;
 /// That of IPoIB's broadcast group under OpenSM.
 constexpr uint32_t kIpoibQkey = 0x0b1b;
-constexpr uint32_t kPsnAndQpMask = 0xff'ffff;
 constexpr uint8_t kMostRetries = 7;
 
 bool is_of_membership(const Event& event) {
@@ -66,7 +65,7 @@ Id::Id(Channel& channel, uint32_t handle, uint16_t space, uint8_t qp_type)
       handle_(handle),
       space_(space),
       qp_type_(qp_type),
-      first_psn_(manager_.random() & kPsnAndQpMask),
+      first_psn_(manager_.random() & kNumberMask),
       port_(manager_.fabric()),
       resolution_(manager_.engine()) {
   channel.handles().insert(handle);
@@ -155,7 +154,7 @@ Message Id::message_of(Kind kind, const rdma_ucm_conn_param& parameters,
                        const rdma_ucm_ece& ece) const {
   return {.kind = kind,
           .qp_type = qp_type_,
-          .qp_number = parameters.qp_num & kPsnAndQpMask,
+          .qp_number = parameters.qp_num & kNumberMask,
           .psn = first_psn_,
           .ece_vendor = ece.vendor_id,
           .ece_options = ece.attr_mod,
@@ -312,7 +311,7 @@ void Id::on_datagram_reply(const Message& reply) {
     return raise(event);
   }
   event.param.ud.ah_attr = address_vector(*adapter_, *path_);
-  event.param.ud.qp_num = reply.qp_number & kPsnAndQpMask;
+  event.param.ud.qp_num = reply.qp_number & kNumberMask;
   event.param.ud.qkey = qkey_ = reply.qkey;
   raise(event);
 }

@@ -60,7 +60,22 @@ sim::MemberId Manager::find_listener(const Message& request) const {
       return member;
     }
   }
-  return fabric().self();
+  return sim::MemberId::None;
+}
+
+void Manager::refuse_for_lack_of_listener(sim::MemberId from, const Message& request) {
+  refuse(from, request, has_service(fabric(), request) ? kRejectByConsumer : kRejectNoService);
+}
+
+void Manager::refuse(sim::MemberId from, const Message& request, uint8_t reason) {
+  if (request.kind == Kind::Request) return send(from, request.answer(Kind::Reject, reason));
+  const uint8_t status = reason == kRejectNoService ? kDatagramNoService : kDatagramRejected;
+  send(from, request.answer(Kind::DatagramReply, status));
+}
+
+bool Manager::has_connection_to(uint16_t adapter, uint64_t service_id) const {
+  return std::ranges::any_of(
+      connections_, [&](const auto& each) { return each.second->is_to(adapter, service_id); });
 }
 
 uint64_t Manager::enrol(Connection& connection) {
@@ -142,13 +157,6 @@ void Manager::receive(sim::MemberId from, const Message& message) {
 
 void Manager::receive_request(sim::MemberId from, const Message& request) {
   if (requests_.contains({from, request.sender})) return;
-  const bool datagram = request.kind == Kind::DatagramRequest;
-  const auto refuse = [&](uint8_t reason) {
-    const uint8_t status = reason == kRejectNoService ? kDatagramNoService : kDatagramRejected;
-    send(from, datagram ? request.answer(Kind::DatagramReply, status)
-                        : request.answer(Kind::Reject, reason));
-  };
-
   Id* listener = nullptr;
   sim::Adapter* const adapter = engine_.adapter_at(request.to_adapter);
   for (const uint64_t name : listener_names(request)) {
@@ -156,13 +164,14 @@ void Manager::receive_request(sim::MemberId from, const Message& request) {
     if (adapter == nullptr || listener != nullptr || found == listeners_.end()) continue;
     listener = found->second;
   }
-  if (listener == nullptr) {
-    return refuse(has_service(fabric(), request) ? kRejectByConsumer : kRejectNoService);
+  if (listener == nullptr) return refuse_for_lack_of_listener(from, request);
+  if (request.kind == Kind::Request &&
+      ends_stale_connection({request.from_adapter, request.qp_number & kNumberMask})) {
+    return refuse(from, request, kRejectStale);
   }
-  if (!datagram && ends_stale_connection({request.from_adapter, request.qp_number})) {
-    return refuse(kRejectStale);
+  if (const uint8_t reason = listener->reason_to_refuse(*adapter, request)) {
+    return refuse(from, request, reason);
   }
-  if (const uint8_t reason = listener->reason_to_refuse(*adapter, request)) return refuse(reason);
   if (!listener->has_room_for_request()) {
     return send(from, request.answer(Kind::Lost, static_cast<uint8_t>(request.kind)));
   }

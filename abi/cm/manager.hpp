@@ -42,8 +42,11 @@ class Manager final : public sim::Channels::Part {
   std::map<uint32_t, Id*>& memberships() { return memberships_; }
   /// By the names that PortHold gives them.
   std::map<uint64_t, Id*>& listeners() { return listeners_; }
-  /// This process if there is none, since any can refuse a request.
+  /// None if there is none.
   sim::MemberId find_listener(const Message& request) const;
+  /// Any process can, in the name of the host that was asked.
+  void refuse_for_lack_of_listener(sim::MemberId from, const Message& request);
+  bool has_connection_to(uint16_t adapter, uint64_t service_id) const;
 
   /// Returns the connection's number, which is never used again.
   uint64_t enrol(Connection& connection);
@@ -65,6 +68,7 @@ class Manager final : public sim::Channels::Part {
   void send_to_self(sim::MemberId from, const Message& message);
   void receive(sim::MemberId from, const Message& message);
   void receive_request(sim::MemberId from, const Message& request);
+  void refuse(sim::MemberId from, const Message& request, uint8_t reason);
   void watch(sim::MemberId member);
   void look_for_the_dead();
 

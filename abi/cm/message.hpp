@@ -46,6 +46,9 @@ struct IpHeader {
 };
 static_assert(sizeof(IpHeader) == 36);
 
+/// QP numbers, PSNs and vendor ids have 24 bits.
+inline constexpr uint32_t kNumberMask = 0xff'ffff;
+
 /// Reasons for a Reject.
 enum : uint8_t {
   kRejectTimeout = 4,
