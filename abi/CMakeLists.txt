@@ -1,6 +1,6 @@
 # What the launcher shares with the library.
-add_library(hcasim_config STATIC adapters.cpp config.cpp fault_text.cpp strict_log.cpp
-  trace_file.cpp user_text.cpp)
+add_library(hcasim_config STATIC adapters.cpp capture_file.cpp config.cpp fault_text.cpp
+  strict_log.cpp trace_file.cpp user_text.cpp)
 target_link_libraries(hcasim_config PUBLIC hcasim_rules hcasim_fabric)
 
 # The kernel's side, without the hooks that lead to it. It takes layouts from rdma-core's headers
@@ -12,6 +12,7 @@ add_library(hcasim_abi OBJECT
   libc/process.cpp
   libc/route.cpp
   machine.cpp
+  sysfs/counters.cpp
   sysfs/layout.cpp
   sysfs/tree.cpp)
 target_link_libraries(hcasim_abi PUBLIC hcasim_config hcasim_sim ${CMAKE_DL_LIBS})

@@ -18,8 +18,8 @@ using sim::Gid;
 
 /// 198.18.0.0, which is set aside for testing networks. A port's own address ends in its LID.
 constexpr uint32_t kOwnSubnet = 0xc612'0000;
-/// Each takes two entries of a GID table, as the link-local one does.
-constexpr size_t kMaxAddresses = 63;
+/// Of the machine's. Each takes two of a GID table's 128 entries, which must leave a few.
+constexpr size_t kMaxAddresses = 60;
 
 struct InterfaceAddress {
   std::string interface;
@@ -75,11 +75,13 @@ Status give_chosen_addresses(const Config& config, std::vector<AdapterIdentity>&
 void give_machine_addresses(const std::vector<InterfaceAddress>& machine, AdapterIdentity& adapter,
                             sim::SharedFabric& fabric) {
   for (const auto& [interface, address] : machine) {
-    if (adapter.has_address(address) || !fabric.assign(adapter.port(), address)) continue;
+    const bool has_room = adapter.addresses.size() < kMaxAddresses || sim::is_loopback(address);
+    if (!has_room || adapter.has_address(address) || !fabric.assign(adapter.port(), address))
+      continue;
     // No real GID table has a loopback address, so only one that would lack IPv4 gets it.
     const bool is_listed =
         !sim::is_loopback(address) || (sim::is_ipv4(address) && !has_ipv4(adapter));
-    if (is_listed && adapter.addresses.size() < kMaxAddresses) adapter.addresses.push_back(address);
+    if (is_listed) adapter.addresses.push_back(address);
   }
 }
 

@@ -166,6 +166,12 @@ Status parse_trace_format(Config& config, std::string_view value) {
   return {};
 }
 
+Status parse_capture(Config& config, std::string_view value) {
+  if (value == "-") return Error{EINVAL, "a capture needs a regular file, not standard output"};
+  config.capture = value;
+  return {};
+}
+
 using Form = Setting::Form;
 
 constexpr std::array kSettings{
@@ -196,6 +202,8 @@ constexpr std::array kSettings{
             parse_trace},
     Setting{"--trace-format", kTraceFormatVariable, Form::Value, "FORMAT",
             "text, json (lines) or perfetto (default: text)", parse_trace_format},
+    Setting{"--pcap", kCaptureVariable, Form::Value, "FILE",
+            "Write the packets that are sent and received to a file, for Wireshark", parse_capture},
     Setting{"--mlx4-cqe-size", "HCASIM_MLX4_CQE_SIZE", Form::Value, "32|64",
             "Bytes in an mlx4 CQE (default: 64)", parse_cqe_size},
     Setting{"--mlx5-uars", "HCASIM_MLX5_UARS", Form::Value, "dynamic|static",

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "abi/adapters.hpp"
+#include "abi/capture_file.hpp"
 #include "abi/trace_file.hpp"
 #include "cli/child.hpp"
 #include "cli/exit_status.hpp"
@@ -58,6 +59,11 @@ Result<std::optional<abi::TraceFile>> begin_trace(const RunRequest& request) {
   return Error{EINVAL, "--trace-format needs --trace or --trace=FILE"};
 }
 
+Status begin_capture() {
+  HCASIM_TRY(config, abi::Config::from_environment());
+  return config.capture.empty() ? Status{} : abi::CaptureFile::begin_for_command(config.capture);
+}
+
 }  // namespace
 
 int run(const RunRequest& request) {
@@ -71,6 +77,7 @@ int run(const RunRequest& request) {
   if (!strict) return fail(kLauncherFailed, strict.error().why);
   const auto trace = begin_trace(request);
   if (!trace) return fail(kLauncherFailed, trace.error().why);
+  if (const Status begun = begin_capture(); !begun) return fail(kLauncherFailed, begun.error().why);
 
   const Result<int> status = run_child(request.command);
   if (const std::optional<abi::TraceFile>& file = *trace) file->mend();

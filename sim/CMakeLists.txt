@@ -33,12 +33,14 @@ add_library(hcasim_sim STATIC
   observe/status_board.cpp
   observe/trace_event.cpp
   observe/tracer.cpp
+  observe/traffic.cpp
   queue/cq.cpp
   queue/qp.cpp
   queue/receive_queue.cpp
   queue/srq.cpp
   queue/uar.cpp
   scheduler.cpp
+  transport/framing.cpp
   transport/inbox.cpp
   transport/mapping.cpp
   transport/multicast.cpp

@@ -4,6 +4,7 @@
 
 #include "sim/base/profile.hpp"
 #include "sim/format/format.hpp"
+#include "sim/observe/traffic.hpp"
 #include "sim/queue/events.hpp"
 
 namespace hcasim::sim {
@@ -24,8 +25,13 @@ struct Adapter {
   bool has_failed = false;
   /// Told of such changes.
   std::vector<EventSink*> listeners;
+  /// May be null.
+  PortCounters* counters = nullptr;
 
   const Profile& profile() const { return *identity.profile; }
+  void count(Counter counter, uint64_t amount = 1) const {
+    if (counters != nullptr) counters->add(counter, amount);
+  }
 };
 
 }  // namespace hcasim::sim

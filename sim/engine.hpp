@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 
 #include "sim/adapter.hpp"
 #include "sim/channels.hpp"
@@ -57,9 +58,10 @@ class Engine {
   Fabric& fabric;
   const TimeSource& time;
   Reporter& reporter;
-  /// Either may be null. They are set before the first queue is made.
+  /// Any may be null. They are set before the first queue is made.
   Observer* observer = nullptr;
   StatusBoard* board = nullptr;
+  std::unique_ptr<Capture> capture;
   Scheduler scheduler;
   Pacing pacing;
   Faults faults{*this};

@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "abi/libc/process.hpp"
+#include "abi/sysfs/counters.hpp"
 #include "abi/sysfs/mounts.hpp"
 #include "abi/sysfs/tree.hpp"
 
@@ -69,6 +70,7 @@ void Route::walk(std::string_view root, std::string position, std::string way, F
 
     struct stat status {};
     exists_ = lstat(real_position().c_str(), &status) == 0;
+    if (S_ISREG(status.st_mode)) refresh_attribute(root, position);
     if (S_ISDIR(status.st_mode)) continue;
     const bool follows = !rest.empty() || follow == Follow::Yes;
     if (!S_ISLNK(status.st_mode) || !follows) {

@@ -1,9 +1,9 @@
-// The one function of libibverbs that we stand in front of. Every provider calls it to allocate
-// its context, also under dlopen, so it tells us which ibv_context a descriptor belongs to.
+// The functions of libibverbs that we stand in front of.
 
 #include <dlfcn.h>
 
 #include "abi/libc/next.hpp"
+#include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/context.hpp"
 
 namespace {
@@ -45,6 +45,8 @@ verbs_context* align_with_our_header(std::byte* start, size_t room) {
 
 }  // namespace
 
+// Every provider calls this to allocate its context, also under dlopen, so it tells us which
+// ibv_context a descriptor belongs to.
 HCASIM_HOOK void* _verbs_init_and_alloc_context(ibv_device* device, int descriptor, size_t size,
                                                 verbs_context* offset, uint32_t driver) {
   using namespace hcasim;
@@ -66,4 +68,30 @@ HCASIM_HOOK void* _verbs_init_and_alloc_context(ibv_device* device, int descript
                                                                   : "mlx4dv_set_context_attr")});
   }
   return allocation;
+}
+
+// libmlx4 finds the MAC for an address handle with this, which would probe the real network.
+HCASIM_HOOK int ibv_resolve_eth_l2_from_gid(ibv_context* context, ibv_ah_attr* attr,
+                                            uint8_t eth_mac[ETHERNET_LL_SIZE], uint16_t* vid) try {
+  using namespace hcasim;
+  const auto ours = std::dynamic_pointer_cast<abi::Context>(abi::find_descriptor(context->cmd_fd));
+  const auto refuse = [](int code) { return -(errno = code); };
+  // Real devices are hidden, so any other context is one that a forked child has inherited.
+  if (!ours) return refuse(EACCES);
+  if (!ours->adapter().identity.is_ethernet()) return refuse(EINVAL);
+
+  const Result<sim::Mac> mac = [&] {
+    const abi::Runtime::Session session(ours->runtime());
+    return abi::resolve_handle(*ours, attr->port_num,
+                               {.global = attr->is_global != 0,
+                                .gid_index = attr->grh.sgid_index,
+                                .dgid = std::to_array(attr->grh.dgid.raw)});
+  }();
+  if (!mac) return refuse(mac.error().code);
+  std::memcpy(eth_mac, mac->data(), mac->size());
+  constexpr uint16_t kNoVlan = 0xffff;
+  if (vid != nullptr) *vid = kNoVlan;
+  return 0;
+} catch (const std::bad_alloc&) {
+  return -(errno = ENOMEM);
 }

@@ -44,7 +44,7 @@ class Mlx5Vendor final : public Vendor {
                      MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_DUMP_FILL_MKEY,
         .response_length = sizeof response,
         .cqe_version = 1,
-        .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE,
+        .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE | MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
         .clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
         .hca_core_clock_offset = 0,
         .dump_fill_mkey = sim::kNullKey};

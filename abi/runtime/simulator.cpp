@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "abi/sysfs/counters.hpp"
+
 namespace hcasim::abi {
 namespace {
 
@@ -13,6 +15,20 @@ Simulator* inherited = nullptr;
 
 // At load, since a fork that is already under way skips handlers that are installed later.
 [[gnu::constructor(103)]] void follow_forks() { Simulator::install_fork_handlers(); }
+
+/// The device works without them, as it does on a full /dev/shm.
+std::vector<sim::fabric::Mapping> map_counters(Machine& machine) {
+  std::vector<sim::fabric::Mapping> shares;
+  for (const sim::AdapterIdentity& adapter : machine.adapters()) {
+    Result<sim::fabric::Mapping> share = map_counter_share(machine.fabric(), adapter.lid);
+    if (!share) {
+      print_error(text("{}; this process's packets are not counted", share.error().why));
+      return {};
+    }
+    shares.push_back(std::move(*share));
+  }
+  return shares;
+}
 
 }  // namespace
 
@@ -28,13 +44,14 @@ void skew_clocks(sim::Engine& engine, const sim::ClockSkew& skew) {
 
 std::atomic<Simulator*> Simulator::current_{nullptr};
 
-Simulator::Simulator(Machine& machine)
+Simulator::Simulator(Machine& machine, std::vector<sim::fabric::Mapping> counters)
     : machine_(machine),
       strictness_(machine.config()),
       reporter_([this](const sim::Report& report) {
         print_error(report.text);
         strictness_.note(report.rule);
       }),
+      counters_(std::move(counters)),
       threaded_(*this, Runtime::Mode::Threaded, machine.fabric(), time_) {
   for (const sim::Rule rule : config().silenced) reporter_.silence(rule, true);
   sim::Engine& engine = threaded_.engine();
@@ -46,6 +63,10 @@ Simulator::Simulator(Machine& machine)
 
 void Simulator::observe(sim::Engine& engine, Runtime::Mode mode) {
   engine.board = board_.get();
+  for (size_t i = 0; i < counters_.size(); ++i) {
+    auto& share = counters_[i].as<CounterShare>();
+    engine.adapters[i].counters = mode == Runtime::Mode::Manual ? &share.manual : &share.threaded;
+  }
   tracing_.attach(engine, mode == Runtime::Mode::Manual);
 }
 
@@ -57,7 +78,7 @@ Result<Simulator*> Simulator::get() {
 
   const std::lock_guard lock(state_mutex);
   if (Simulator* const simulator = current()) return simulator;
-  std::unique_ptr<Simulator> simulator(new Simulator(*machine));
+  std::unique_ptr<Simulator> simulator(new Simulator(*machine, map_counters(*machine)));
   HCASIM_CHECK(simulator->threaded_.start());
   simulator->inherited_ = std::exchange(inherited, nullptr);
   current_ = simulator.get();

@@ -8,6 +8,7 @@
 #include "abi/runtime/runtime.hpp"
 #include "abi/runtime/strictness.hpp"
 #include "abi/runtime/tracing.hpp"
+#include "sim/fabric/files.hpp"
 #include "sim/memory/ring_arena.hpp"
 #include "sim/observe/status_board.hpp"
 
@@ -25,7 +26,7 @@ class Simulator {
   const Machine& machine() const { return machine_; }
   const Config& config() const { return machine_.config(); }
   sim::Reporter& reporter() { return reporter_; }
-  /// Makes a new engine show in the trace and to `hcasim inspect`.
+  /// Makes a new engine show in the trace, the capture and the counters, and to `hcasim inspect`.
   void observe(sim::Engine& engine, Runtime::Mode mode);
 
   Runtime& threaded() { return threaded_; }
@@ -41,7 +42,7 @@ class Simulator {
   Result<sim::QueueMemory> pin_ring(uint64_t address, size_t size);
 
  private:
-  explicit Simulator(Machine& machine);
+  Simulator(Machine& machine, std::vector<sim::fabric::Mapping> counters);
   static void stop_at_exit();
 
   static std::atomic<Simulator*> current_;
@@ -54,6 +55,8 @@ class Simulator {
   Tracing tracing_{config()};
   std::unique_ptr<sim::StatusBoard> board_{
       sim::StatusBoard::create(config().fabric, config().host, machine_.adapters())};
+  /// A CounterShare for each adapter.
+  std::vector<sim::fabric::Mapping> counters_;
   Runtime threaded_;
   std::shared_ptr<ManualWorld> manual_;
   /// The parent process's, kept within a leak checker's sight.

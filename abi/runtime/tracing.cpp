@@ -34,10 +34,30 @@ sim::TraceEvent introduction(const std::string& host, Nanos time) {
   }
 }
 
+[[gnu::constructor]] void begin_capture_at_load() {
+  const OwnWork own_work;
+  Config config;
+  if (!setting_of(kCaptureVariable).apply_variable(config) || config.capture.empty()) return;
+  if (const Status begun = CaptureFile::begin_for_command(config.capture); !begun) {
+    print_error(begun.error().why);
+    unsetenv(kCaptureVariable);
+  }
+}
+
+std::optional<CaptureFile> begin_capture(const Config& config) {
+  if (config.capture.empty()) return std::nullopt;
+  const OwnWork own_work;
+  const Result<CaptureFile> file = CaptureFile::begin(config.capture);
+  if (file) return *file;
+  print_error(file.error().why);
+  return std::nullopt;
+}
+
 }  // namespace
 
 Tracing::Tracing(const Config& config)
-    : host_(config.host),
+    : capture_(begin_capture(config)),
+      host_(config.host),
       pid_(getpid()),
       threaded_([this](sim::TraceEvent& event) {
         if (!std::exchange(introduced_, true)) {
@@ -57,11 +77,26 @@ Tracing::Tracing(const Config& config)
 }
 
 void Tracing::attach(sim::Engine& engine, bool is_manual) {
+  if (capture_) {
+    const Nanos epoch = is_manual ? Nanos{} : read_host_clock(CLOCK_REALTIME) - engine.time.now();
+    engine.capture = std::make_unique<sim::Capture>(
+        engine, capture_->id(), epoch,
+        [this](std::string_view records) { write_records(records); });
+  }
   if (!file_) return;
   engine.observer = is_manual ? &manual_ : &threaded_;
   if (!is_manual) return;
   sim::TraceEvent first = introduction(host_, engine.time.now());
   write(first, 0);
+}
+
+void Tracing::write_records(std::string_view records) {
+  if (!capture_ || capture_failed_) return;
+  const OwnWork own_work;
+  const Status written = capture_->append(records);
+  if (!written && !capture_failed_.exchange(true)) {
+    print_error(text("{}; this process's packets are no longer captured", written.error().why));
+  }
 }
 
 void Tracing::write(sim::TraceEvent& event, int pid) {

@@ -3,13 +3,14 @@
 #include <atomic>
 #include <optional>
 
+#include "abi/capture_file.hpp"
 #include "abi/trace_file.hpp"
 #include "sim/engine.hpp"
 #include "sim/observe/tracer.hpp"
 
 namespace hcasim::abi {
 
-/// This process's part of the trace, if one was asked for.
+/// This process's part of the trace and of the capture, if they were asked for.
 class Tracing {
  public:
   explicit Tracing(const Config& config);
@@ -19,8 +20,11 @@ class Tracing {
 
  private:
   void write(sim::TraceEvent& event, int pid);
+  void write_records(std::string_view records);
 
   std::optional<TraceFile> file_;
+  std::optional<CaptureFile> capture_;
+  std::atomic<bool> capture_failed_{false};
   std::string host_;
   int pid_;
   std::atomic<bool> failed_{false};

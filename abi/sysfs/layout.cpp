@@ -11,6 +11,7 @@
 #include <rdma/rdma_user_cm.h>
 
 #include "abi/machine.hpp"
+#include "abi/sysfs/counters.hpp"
 #include "abi/sysfs/mounts.hpp"
 #include "abi/user_text.hpp"
 #include "sim/base/text.hpp"
@@ -164,6 +165,7 @@ void describe_port(const Folder& port, const sim::AdapterIdentity& adapter) {
                                                            ~IB_UVERBS_PCF_IP_BASED_GIDS
                                                      : sim::kPortCapabilities));
   describe_gids(port, adapter);
+  for (const std::string& counter : counter_files(profile)) port.line(counter, "0");
   for (uint32_t i = 0; i < adapter.pkey_table_length(); ++i) {
     port.line(text("pkeys/{}", i), text("{:#06x}", i == 0 ? sim::kDefaultPkey : 0));
   }

@@ -1,4 +1,5 @@
 target_sources(hcasim_abi PRIVATE
+  address_commands.cpp
   call.cpp
   context.cpp
   cq_commands.cpp

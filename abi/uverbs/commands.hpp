@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "abi/uverbs/call.hpp"
+#include "sim/format/work_request.hpp"
 
 namespace hcasim::abi {
 
@@ -11,6 +12,12 @@ namespace hcasim::abi {
 Status dispatch(const Call& call);
 
 uint32_t completion_vectors();
+
+// address_commands.cpp
+/// The MAC for an address handle. A refusal is reported.
+Result<sim::Mac> resolve_handle(const Context& context, uint8_t port, sim::AddressVector path);
+Status create_ah(const Call& call);
+Status destroy_ah(const Call& call);
 
 // device_commands.cpp
 Status get_context(const Call& call);

@@ -32,6 +32,8 @@ constexpr std::array kCommands{
     Command{IB_USER_VERBS_CMD_QUERY_PORT, sizeof(ib_uverbs_query_port_resp), query_port},
     Command{IB_USER_VERBS_CMD_ALLOC_PD, sizeof(ib_uverbs_alloc_pd_resp), alloc_pd, Allocation::Pd},
     Command{IB_USER_VERBS_CMD_DEALLOC_PD, 0, dealloc_pd, {}, kTearsDown},
+    Command{IB_USER_VERBS_CMD_CREATE_AH, sizeof(ib_uverbs_create_ah_resp), create_ah},
+    Command{IB_USER_VERBS_CMD_DESTROY_AH, 0, destroy_ah, {}, kTearsDown},
     Command{IB_USER_VERBS_CMD_REG_MR, sizeof(ib_uverbs_reg_mr_resp), reg_mr, Allocation::Mr},
     Command{IB_USER_VERBS_CMD_REREG_MR, sizeof(ib_uverbs_rereg_mr_resp), rereg_mr},
     Command{IB_USER_VERBS_CMD_DEREG_MR, 0, dereg_mr, {}, kTearsDown},

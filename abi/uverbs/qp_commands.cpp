@@ -106,12 +106,14 @@ Result<Attachment> read_attachment(const Call& call) {
   static_assert(sizeof(ib_uverbs_attach_mcast) == sizeof(ib_uverbs_detach_mcast));
   HCASIM_TRY(request, call.request<ib_uverbs_attach_mcast>());
   HCASIM_TRY(object, call.context().objects().get<QpObject>(request.qp_handle));
-  constexpr uint8_t kMulticastPrefix = 0xff;
-  if (object->body->qp->service() != sim::Service::Ud || request.gid[0] != kMulticastPrefix ||
-      !sim::is_multicast_lid(request.mlid)) {
+  const bool has_lids = !call.context().adapter().identity.is_ethernet();
+  const sim::Multicast::Group group{std::to_array(request.gid),
+                                    has_lids ? request.mlid : uint16_t{0}};
+  if (object->body->qp->service() != sim::Service::Ud || !sim::is_multicast(group.gid) ||
+      (has_lids && !sim::is_multicast_lid(group.lid))) {
     return Error{EINVAL};
   }
-  return Attachment{object, {std::to_array(request.gid), request.mlid}};
+  return Attachment{object, group};
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/objects.hpp"
 #include "abi/uverbs/qp_transitions.hpp"
+#include "sim/transport/neighbours.hpp"
 
 namespace hcasim::abi {
 namespace {
@@ -30,19 +31,19 @@ uint32_t effective_mask(ibv_qp_type type, const ib_uverbs_modify_qp& request) {
   return mask;
 }
 
-Status check_values(const sim::Profile& profile, const ib_uverbs_modify_qp& request,
+Status check_values(const sim::AdapterIdentity& identity, const ib_uverbs_modify_qp& request,
                     uint32_t mask) {
+  const sim::Profile& profile = *identity.profile;
   if ((request.attr_mask & IBV_QP_PORT) && request.port_num != sim::kPortNumber) {
     return invalid("there is no port {}", request.port_num);
   }
   if ((mask & IBV_QP_AV) && request.dest.port_num != sim::kPortNumber) {
     return invalid("ah_attr.port_num is {}, but the QP is on port 1", request.dest.port_num);
   }
-  if ((mask & IBV_QP_AV) && request.dest.is_global &&
-      request.dest.sgid_index >= profile.gid_table_length) {
-    return invalid("there is no GID of index {}", request.dest.sgid_index);
+  if ((mask & IBV_QP_ALT_PATH) && identity.is_ethernet()) {
+    return invalid("an Ethernet port takes no alternate path");
   }
-  if ((mask & IBV_QP_PKEY_INDEX) && request.pkey_index >= sim::kPkeyTableLength) {
+  if ((mask & IBV_QP_PKEY_INDEX) && request.pkey_index >= identity.pkey_table_length()) {
     return invalid("there is no P_Key of index {}", request.pkey_index);
   }
   if ((mask & IBV_QP_PATH_MTU) &&
@@ -99,16 +100,17 @@ sim::AddressVector vector_of(const ib_uverbs_qp_dest& path) {
 }
 
 ib_uverbs_qp_dest path_of(const sim::AddressVector& vector, uint8_t port) {
-  ib_uverbs_qp_dest path{.flow_label = vector.flow_label,
-                         .dlid = vector.dlid,
-                         .sgid_index = vector.gid_index,
-                         .hop_limit = vector.hop_limit,
-                         .traffic_class = vector.traffic_class,
-                         .sl = vector.service_level,
-                         .src_path_bits = vector.path_bits,
-                         .static_rate = vector.static_rate,
-                         .is_global = vector.global,
-                         .port_num = port};
+  ib_uverbs_qp_dest path{
+      .flow_label = vector.flow_label,
+      .dlid = vector.type == sim::GidType::InfiniBand ? vector.dlid : uint16_t{0},
+      .sgid_index = vector.gid_index,
+      .hop_limit = vector.hop_limit,
+      .traffic_class = vector.traffic_class,
+      .sl = vector.service_level,
+      .src_path_bits = vector.path_bits,
+      .static_rate = vector.static_rate,
+      .is_global = vector.global,
+      .port_num = port};
   std::ranges::copy(vector.dgid, path.dgid);
   return path;
 }
@@ -121,7 +123,6 @@ void apply(sim::Qp& qp, const ib_uverbs_modify_qp& request, uint32_t mask) {
   if (mask & IBV_QP_ACCESS_FLAGS) attributes.access = request.qp_access_flags & kRemoteRights;
   if (mask & IBV_QP_PKEY_INDEX) attributes.pkey_index = request.pkey_index;
   if (mask & IBV_QP_QKEY) attributes.qkey = request.qkey;
-  if (mask & IBV_QP_AV) attributes.path = vector_of(request.dest);
   if (mask & IBV_QP_DEST_QPN) {
     attributes.remote_qp_as_given = request.dest_qp_num & 0xffffff;
     attributes.remote_qp = attributes.remote_qp_as_given;
@@ -142,10 +143,16 @@ void apply(sim::Qp& qp, const ib_uverbs_modify_qp& request, uint32_t mask) {
 Status try_modify(const Context& context, QpBody& body, const ib_uverbs_modify_qp& request) {
   const uint32_t mask = effective_mask(static_cast<ibv_qp_type>(body.created_as.qp_type), request);
   HCASIM_TRY(next, check_states(body, request, mask));
-  HCASIM_CHECK(check_values(context.profile(), request, mask));
+  HCASIM_CHECK(check_values(context.adapter().identity, request, mask));
   if ((mask & IBV_QP_ALT_PATH) ||
       ((mask & IBV_QP_PATH_MIG_STATE) && request.path_mig_state != IBV_MIG_MIGRATED)) {
     return context.not_modelled("automatic path migration");
+  }
+  if (mask & IBV_QP_AV) {
+    sim::AddressVector path = vector_of(request.dest);
+    HCASIM_CHECK(sim::resolve_path(context.adapter(), path));
+    if (!sim::route(context.adapter(), path)) return Error{EINVAL};
+    body.qp->attributes().path = path;
   }
   apply(*body.qp, request, mask);
   body.qp->move_to(next);

@@ -228,6 +228,14 @@ class Endpoint {
     attributes.port_num = attributes.ah_attr.port_num = 1;
     attributes.qp_access_flags = kAccess;
     attributes.ah_attr.dlid = port.lid;
+    if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+      constexpr uint8_t kRoceV2OverIpv4 = 3;
+      ibv_global_route& route = attributes.ah_attr.grh;
+      attributes.ah_attr.is_global = 1;
+      route.sgid_index = kRoceV2OverIpv4;
+      detail::check(ibv_query_gid(peer.context, 1, kRoceV2OverIpv4, &route.dgid) == 0 ? 0 : EINVAL,
+                    "ibv_query_gid");
+    }
     attributes.dest_qp_num = peer.qp->qp_num;
     attributes.path_mtu = options.mtu;
     attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 16;

@@ -155,6 +155,8 @@ constexpr std::array kRules{
           "when bf.size is 0, write only the first 8 bytes of the WQE, always at offset 0"),
     error(QpModify, "qp-modify", kNoCqe, "ibv_modify_qp is refused; the report says why.",
           "see the tables in the ibv_modify_qp manual page"),
+    error(AhCreate, "ah-create", kNoCqe, "ibv_create_ah is refused; the report says why.",
+          "on Ethernet, give a filled sgid_index and a GID of the same IP version that a port has"),
     warning(DoorbellRecord, "doorbell-record",
             "An mlx5 doorbell comes before its record, or reaches past it.",
             "store the big-endian block count in word 1 of the record, then a barrier, then ring; "

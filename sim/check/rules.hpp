@@ -64,6 +64,7 @@ enum class Rule : uint8_t {
   DoorbellUar,
   DoorbellSize,
   QpModify,
+  AhCreate,
   DoorbellRecord,
   DoorbellRecordWord,
   DoorbellRecordDirty,

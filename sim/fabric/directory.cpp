@@ -182,6 +182,17 @@ uint16_t Directory::lid_with(LinkLayer link, const Gid& address) const {
   return 0;
 }
 
+void Directory::set_capture(uint32_t file) {
+  const auto id = static_cast<uint64_t>(self_);
+  layout().captures[id / kMaxMembers % layout().captures.size()] = id << 32 | file;
+}
+
+uint32_t Directory::capture_of(MemberId member) const {
+  const auto id = static_cast<uint64_t>(member);
+  const uint64_t entry = layout().captures[id / kMaxMembers % layout().captures.size()].load();
+  return entry >> 32 == id ? static_cast<uint32_t>(entry) : 0;
+}
+
 void Directory::listen(Channel channel, bool listening) {
   Seats& listeners = layout().listeners[static_cast<size_t>(channel)];
   if (is_seated(self_)) listeners[seat_of(self_)] = listening ? self_ : MemberId::None;

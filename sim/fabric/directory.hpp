@@ -64,6 +64,8 @@ class Directory {
 
   void listen(Channel channel, bool listening);
   std::vector<MemberId> listeners(Channel channel) const;
+  void set_capture(uint32_t file);
+  uint32_t capture_of(MemberId member) const;
 
  private:
   static constexpr uint32_t kBlockCount = Fabric::kNumberLimit / Fabric::kBlockSize;
@@ -90,6 +92,8 @@ class Directory {
     std::array<std::atomic<uint64_t>, kMaxAdapters> ports;
     /// A hash table: 48 bits that stand for a link layer and an IP address, then a LID.
     std::array<std::atomic<uint64_t>, kMaxAddresses> addresses;
+    /// By serial number, so that an entry outlasts its seat: a member's id, then its file.
+    std::array<std::atomic<uint64_t>, 4 * size_t{kMaxMembers}> captures;
     /// A block is free once its owner is no longer seated.
     std::array<std::atomic<MemberId>, kBlockCount> block_owners;
   };

@@ -94,6 +94,11 @@ class Fabric {
   /// 0 if no port has been given that IP address.
   virtual uint16_t lid_with(LinkLayer link, const Gid& address) const = 0;
 
+  /// Names the file that a member captures its packets in. It is 0 for none, and is still known for
+  /// a while after the member has gone.
+  virtual void set_capture(uint32_t file) = 0;
+  virtual uint32_t capture_of(MemberId member) const = 0;
+
   /// Exclusive claims on a name, which end with the process. EADDRINUSE if any member has it, this
   /// one included. Names below 2^51 are told apart for certain. Each makes a system call.
   virtual Status claim(uint64_t name) = 0;

@@ -35,6 +35,9 @@ class LocalFabric : public Fabric {
   std::optional<Port> port_at(uint16_t /*lid*/) const override { return std::nullopt; }
   uint16_t lid_with(LinkLayer /*link*/, const Gid& /*address*/) const override { return 0; }
 
+  void set_capture(uint32_t /*file*/) override {}
+  uint32_t capture_of(MemberId /*member*/) const override { return 0; }
+
   Status claim(uint64_t name) override {
     return claimed_.insert(name).second ? Status{} : Error{EADDRINUSE};
   }

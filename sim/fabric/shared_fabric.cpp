@@ -112,6 +112,9 @@ class Membership final : public SharedFabric {
     return left_ ? std::vector<MemberId>{} : directory_.listeners(channel);
   }
 
+  void set_capture(uint32_t file) override { directory_.set_capture(file); }
+  uint32_t capture_of(MemberId member) const override { return directory_.capture_of(member); }
+
   Status claim(uint64_t name) override {
     if (claims_.contains(name)) return Error{EADDRINUSE};
     if (!left_) HCASIM_CHECK(presence_->locks().lock_alone(claim_byte(name), seat_of(self_) + 1));

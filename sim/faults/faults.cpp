@@ -98,6 +98,7 @@ void Faults::change(Adapter& adapter, Kind kind) {
   const bool up = kind == Kind::PortUp;
   if (adapter.has_failed || (kind != Kind::Fatal && adapter.port_is_up == up)) return;
   adapter.port_is_up = up;
+  if (kind == Kind::PortDown) adapter.count(Counter::LinkDowned);
   engine_.network.note_port_change();
   ibv_event_type event = up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR;
   if (kind == Kind::Fatal) {

@@ -9,6 +9,9 @@ namespace hcasim::sim {
 
 inline constexpr Syndrome kFlushed{IBV_WC_WR_FLUSH_ERR, 0xf9};
 
+/// What lies between the Ethernet header and the transport. None on InfiniBand.
+enum class NetworkHeader : uint8_t { None, RoceV1, Ipv6, Ipv4 };
+
 /// What a CQE tells, in terms that are the same for both families.
 struct Completion {
   enum class Kind : uint8_t {
@@ -36,6 +39,9 @@ struct Completion {
   bool has_grh = false;
   uint8_t service_level = 0;
   uint16_t source_lid = 0;
+  /// RoCE has these in place of the service level and the LID.
+  NetworkHeader network = NetworkHeader::None;
+  Mac source_mac{};
   uint32_t source_qp = 0;
   /// Not 0 for a receive from an XRC SRQ.
   uint32_t xrc_srq = 0;

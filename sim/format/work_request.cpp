@@ -16,6 +16,10 @@ const char* name_of(Operation operation) {
   return "";
 }
 
+std::string destination_of(const AddressVector& path) {
+  return path.type == GidType::InfiniBand ? text("LID {:#x}", path.dlid) : ip_text(path.dgid);
+}
+
 std::string headline(const WorkRequest& request) {
   // An opcode that was not understood leaves the operation at its default.
   if (request.operation == Operation::Nop && request.opcode != 0) {
@@ -26,8 +30,8 @@ std::string headline(const WorkRequest& request) {
   if (request.operation == Operation::Write || fetches(request.operation)) {
     line += text(" at {:#x}, rkey {:#x}", request.remote_address, request.rkey);
   }
-  if (request.destination.dlid != 0) {
-    line += text(" to LID {:#x}, QP {:#x}, Q_Key {:#x}", request.destination.dlid,
+  if (request.destination.dlid != 0 || request.destination.global) {
+    line += text(" to {}, QP {:#x}, Q_Key {:#x}", destination_of(request.destination),
                  request.remote_qp, request.qkey);
   }
   if (request.remote_srq != 0) line += text(", SRQ {:#x}", request.remote_srq);

@@ -42,7 +42,12 @@ struct AddressVector {
   /// On Ethernet, where `route` finds the LID by the MAC. The port is RoCE v2's source port.
   Mac mac{};
   uint16_t udp_port = 0;
+  /// Of the source GID. `route` fills it in.
+  GidType type = GidType::InfiniBand;
 };
+
+/// Such as "LID 0x2", or on Ethernet "10.0.0.1".
+std::string destination_of(const AddressVector& path);
 
 struct Segment {
   /// For inline data, the offset in the WQE.

@@ -50,11 +50,14 @@ void Mlx4Format::write_cqe(const Ring& ring, uint32_t index, const Completion& c
   } else {
     cqe.extra_word = completion.extra_word;
     cqe.byte_count = completion.byte_count;
+    cqe.level_and_source_lid = uint32_t{completion.service_level} << 28 | completion.source_lid;
+    if (completion.network != NetworkHeader::None) {
+      cqe.level_and_source_lid = boost::endian::load_big_u16(completion.source_mac.data());
+      cqe.status = boost::endian::load_big_u32(&completion.source_mac[2]);
+    }
     // The core clock never stamps an mlx4 CQE with zero.
-    cqe.level_and_source_lid =
-        completion.timestamp != 0
-            ? static_cast<uint32_t>(completion.timestamp >> 16)
-            : uint32_t{completion.service_level} << 28 | completion.source_lid;
+    if (completion.timestamp != 0)
+      cqe.level_and_source_lid = static_cast<uint32_t>(completion.timestamp >> 16);
     boost::endian::store_big_u16(cqe.timestamp_low.data(), completion.timestamp);
   }
   ring.entry(index).at(ring.stride - sizeof cqe).publish(cqe);

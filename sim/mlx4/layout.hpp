@@ -34,7 +34,8 @@ struct DatagramSegment {
   Gid dgid;
   Be32 qp;
   Be32 qkey;
-  std::array<uint8_t, 8> vlan_and_mac;
+  Be16 vlan;
+  Mac mac;
 };
 static_assert(sizeof(DatagramSegment) == sizeof(mlx4_wqe_datagram_seg) &&
               offsetof(DatagramSegment, dgid) == offsetof(mlx4_av, dgid) &&
@@ -65,6 +66,7 @@ struct Cqe {
   Be32 grh_and_source_qp;
   /// On a CQ with timestamps, their upper 32 bits instead.
   Be32 level_and_source_lid;
+  /// With RoCE, the LID and this are the source MAC.
   Be32 status;
   Be32 byte_count;
   Be16 wqe_index;

@@ -37,10 +37,12 @@ Verdict decode_datagram(ByteReader& reader, uint32_t pd, WorkRequest& request) {
                          .hop_limit = datagram.hop_limit,
                          .traffic_class = static_cast<uint8_t>(word >> 20),
                          .flow_label = word & 0xfffff,
-                         .dgid = datagram.dgid};
+                         .dgid = datagram.dgid,
+                         .mac = datagram.mac};
 
   const uint32_t expected = uint32_t{kPortNumber} << 24 | pd;
-  if (datagram.port_and_pd.get() != expected) {
+  constexpr uint32_t kLoopbackAndVlan = 1U << 31 | 1U << 29;
+  if ((datagram.port_and_pd.get() & ~kLoopbackAndVlan) != expected) {
     return broke(Rule::WqeAddressVector, "the vector's port and domain are {:#x}, the QP's {:#x}",
                  datagram.port_and_pd.get(), expected);
   }

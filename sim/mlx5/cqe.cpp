@@ -17,6 +17,12 @@ uint8_t kind_of(const Completion& completion) {
   return completion.extra == Extra::InvalidateKey ? MLX5_CQE_RESP_SEND_INV : MLX5_CQE_RESP_SEND;
 }
 
+/// On Ethernet the same bits say which header came, counting from RoCE v1's as 0.
+uint32_t level_of(const Completion& completion) {
+  if (completion.network == NetworkHeader::None) return completion.service_level;
+  return static_cast<uint32_t>(completion.network) - static_cast<uint32_t>(NetworkHeader::RoceV1);
+}
+
 }  // namespace
 
 // Whoever allocates the ring marks its entries invalid; the device does not.
@@ -36,8 +42,8 @@ void Mlx5Format::write_cqe(const Ring& ring, uint32_t index, const Completion& c
                     syndrome_byte(syndrome.status);
   } else {
     cqe.origin.source_lid = completion.source_lid;
-    cqe.origin.grh_level_and_qp = uint32_t{completion.has_grh} << 28 |
-                                  uint32_t{completion.service_level} << 24 | completion.source_qp;
+    cqe.origin.grh_level_and_qp =
+        uint32_t{completion.has_grh} << 28 | level_of(completion) << 24 | completion.source_qp;
     cqe.extra_word = completion.extra_word;
     cqe.byte_count = completion.byte_count;
     cqe.timestamp = completion.timestamp;

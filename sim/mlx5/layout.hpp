@@ -34,11 +34,13 @@ struct BaseVector {
   Be32 extended_and_qp;
   uint8_t rate_and_service_level;
   uint8_t path_bits;
+  /// With RoCE v2, the UDP source port.
   Be16 dlid;
 };
 
 struct VectorExtension {
-  std::array<uint8_t, 10> reserved_and_mac;
+  Be32 reserved;
+  Mac mac;
   uint8_t traffic_class;
   uint8_t hop_limit;
   Be32 global_gid_index_flow_label;

@@ -78,6 +78,8 @@ Verdict decode_address_vector(ByteReader& reader, WorkRequest& request) {
   vector.traffic_class = extension.traffic_class;
   vector.hop_limit = extension.hop_limit;
   vector.dgid = extension.dgid;
+  vector.mac = extension.mac;
+  vector.udp_port = vector.dlid;
   return {};
 }
 

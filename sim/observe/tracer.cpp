@@ -34,6 +34,14 @@ const char* nak_cause(NakCode code) {
   }
 }
 
+/// An Ethernet port shows no LID.
+void add_destination(Json& fields, const char* lid, const char* address,
+                     const AddressVector& path) {
+  const bool is_roce = path.type != GidType::InfiniBand;
+  fields.add(lid, is_roce ? uint16_t{0} : path.dlid);
+  if (is_roce) fields.add(address, ip_text(path.dgid));
+}
+
 void add_extra(TraceEvent& event, Extra extra, uint32_t word) {
   if (extra == Extra::Immediate) event.fields.add("immediate", word);
   if (extra == Extra::InvalidateKey) event.fields.add("invalidate_key", word);
@@ -89,9 +97,8 @@ TraceEvent wqe_event(const Qp& qp, const Task& task) {
     fields.add_hex("swap_or_add", request.swap_or_add).add_hex("compare", request.compare);
   }
   if (qp.service() == Service::Ud) {
-    fields.add("dlid", request.destination.dlid)
-        .add("remote_qp", request.remote_qp)
-        .add("qkey", request.qkey);
+    add_destination(fields, "dlid", "address", request.destination);
+    fields.add("remote_qp", request.remote_qp).add("qkey", request.qkey);
   }
   if (qp.service() == Service::Xrc) fields.add("remote_srq", request.remote_srq);
   add_extra(event, request.extra, request.extra_word);
@@ -109,17 +116,20 @@ TraceEvent packet_event(bool is_sent, const Packet& packet, uint32_t size) {
   const uint32_t length = packet.kind == PacketKind::Nak ? 0 : size;
   const uint32_t count = packets_for(length, packet.mtu_log2);
   const uint32_t peer_qp = is_sent ? packet.destination_qp : packet.source_qp;
-  const uint16_t peer_lid = is_sent ? packet.dlid : packet.source_lid;
+  const AddressVector peer{.dlid = is_sent ? packet.dlid : packet.source_lid,
+                           .dgid = is_sent ? packet.grh.dgid : packet.grh.source_gid,
+                           .type = packet.roce.type};
   const char* const kind = packet_name(packet.kind);
 
   TraceEvent event{.name = "packet", .label = text("{} {}", is_sent ? "tx" : "rx", kind)};
-  event.summary = text("{} {} LID {:#x} QP {:#x}, PSN {:#x}", kind, is_sent ? "to" : "from",
-                       peer_lid, peer_qp, packet.psn.value());
+  event.summary = text("{} {} {} QP {:#x}, PSN {:#x}", kind, is_sent ? "to" : "from",
+                       destination_of(peer), peer_qp, packet.psn.value());
   if (length > 0) event.summary += text(", {} bytes", length);
   if (count > 1) event.summary += text(" in {} packets", count);
   Json& fields = event.fields;
   fields.add("direction", is_sent ? "tx" : "rx").add("opcode", kind);
-  fields.add("peer_lid", peer_lid).add("peer_qp", peer_qp).add("psn", packet.psn.value());
+  add_destination(fields, "peer_lid", "peer_address", peer);
+  fields.add("peer_qp", peer_qp).add("psn", packet.psn.value());
   fields.add("length", length).add("packets", count).add("mtu", packet.mtu());
   if (is_request(packet.kind) || packet.kind == PacketKind::ReadResponse) {
     fields.add("first", packet.has(Packet::kFirst)).add("last", packet.has(Packet::kLast));

@@ -4,6 +4,19 @@
 #include "sim/queue/cq.hpp"
 
 namespace hcasim::sim {
+namespace {
+
+/// Unless the path names one, as Linux derives it: from the flow label, and that from the QPs.
+uint16_t udp_port_of(const AddressVector& path, uint64_t qp, uint32_t remote_qp) {
+  if (path.udp_port != 0) return path.udp_port;
+  uint64_t mixed = qp * remote_qp;
+  mixed ^= mixed >> 20;
+  mixed ^= mixed >> 40;
+  const uint32_t label = (path.flow_label != 0 ? path.flow_label : mixed) & 0xfffff;
+  return 0xc000 | ((label & 0x3fff) ^ label >> 14);
+}
+
+}  // namespace
 
 Qp::Qp(Adapter& adapter, const QpConfig& config, uint32_t borrowed_number)
     : adapter_(adapter),
@@ -111,19 +124,30 @@ Packet Qp::make_packet(PacketKind kind, const AddressVector& path, uint32_t remo
   packet.destination_qp = remote_qp;
   packet.set(Packet::kInvalidPkey, attributes_.pkey_index != 0);
   if (path.global) {
-    constexpr uint32_t kIpVersion = 6;
-    constexpr uint8_t kTransportHeaderFollows = 0x1b;
     packet.set(Packet::kHasGrh);
-    packet.grh = {.version_class_flow_label = kIpVersion << 28 |
+    packet.grh = {.version_class_flow_label = GlobalRouteHeader::kVersion |
                                               uint32_t{path.traffic_class} << 20 |
                                               (path.flow_label & 0xfffff),
                   .payload_length = 0,
-                  .next_header = kTransportHeaderFollows,
+                  .next_header = GlobalRouteHeader::kTransportFollows,
                   .hop_limit = path.hop_limit,
                   .source_gid = adapter_.identity.gid(path.gid_index),
                   .dgid = path.dgid};
   }
+  if (path.type != GidType::InfiniBand) {
+    packet.roce = {.type = path.type,
+                   .udp_port = udp_port_of(path, number(), remote_qp),
+                   .source_mac = adapter_.identity.mac(),
+                   .destination_mac = path.mac};
+  }
   return packet;
+}
+
+void Qp::note_sent(const Packet& packet, const Payload& payload) const {
+  if (Observer* const observer = engine().observer) {
+    observer->on_packet(*this, Observer::Direction::Sent, packet, payload.size());
+  }
+  sim::note_sent(adapter_, packet, payload);
 }
 
 }  // namespace hcasim::sim

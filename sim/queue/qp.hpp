@@ -111,6 +111,9 @@ class Qp final : public UarUser, public Job {
     return make_packet(kind, attributes_.path, attributes_.remote_qp);
   }
 
+  /// Traces, counts and captures it.
+  void note_sent(const Packet& packet, const Payload& payload) const;
+
   bool run() override;
   void on_timer() override { requester_.on_timer(); }
 

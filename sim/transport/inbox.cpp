@@ -5,6 +5,7 @@
 #include "sim/engine.hpp"
 #include "sim/queue/qp.hpp"
 #include "sim/queue/srq.hpp"
+#include "sim/transport/framing.hpp"
 #include "sim/transport/mapping.hpp"
 
 namespace hcasim::sim {
@@ -103,6 +104,12 @@ void Inbox::complete(const Packet& request, uint32_t size) {
                         .source_lid = request.source_lid,
                         .source_qp = request.source_qp,
                         .data_in_wqe = diverted_ == Diverted::ToWqe};
+  if (request.roce.type != GidType::InfiniBand) {
+    completion.service_level = 0;
+    completion.source_lid = 0;
+    completion.network = network_of(request);
+    completion.source_mac = request.roce.source_mac;
+  }
   if (diverted_ == Diverted::ToCqe) completion.scattered = {cqe_data_.data(), size};
   push(completion);
 }

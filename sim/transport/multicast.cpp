@@ -6,6 +6,13 @@
 #include "sim/queue/qp.hpp"
 
 namespace hcasim::sim {
+namespace {
+
+bool reaches(const Adapter& adapter, bool is_roce) {
+  return adapter.port_is_up && adapter.identity.is_ethernet() == is_roce;
+}
+
+}  // namespace
 
 Status Multicast::attach(Qp& qp, const Group& group) {
   const Profile& profile = qp.adapter().profile();
@@ -40,8 +47,16 @@ void Multicast::deliver(Packet& packet, Payload& payload) {
   if (packet.kind != PacketKind::Send || !packet.has(Packet::kHasGrh) || group == members_.end()) {
     return;
   }
+  const bool is_roce = packet.roce.type != GidType::InfiniBand;
+  if (is_roce && packet.roce.destination_mac != multicast_mac(packet.grh.dgid)) return;
+  for (Adapter& adapter : engine_.adapters) {
+    const auto is_on_it = [&](const Qp* member) { return &member->adapter() == &adapter; };
+    if (reaches(adapter, is_roce) && std::ranges::any_of(group->second, is_on_it)) {
+      note_received(adapter, packet, payload.size());
+    }
+  }
   for (Qp* const member : group->second) {
-    if (!member->adapter().port_is_up) continue;
+    if (!reaches(member->adapter(), is_roce)) continue;
     if (member->config().block_multicast_loopback && member->number() == packet.source_qp) continue;
     engine_.network.deliver_to(*member, packet, payload);
   }

@@ -20,6 +20,7 @@ class Multicast {
  public:
   struct Group {
     Gid gid;
+    /// 0 on Ethernet.
     uint16_t lid;
 
     friend bool operator<(const Group& a, const Group& b) {

@@ -95,7 +95,26 @@ bool route(const Adapter& from, AddressVector& path) {
     path.dlid = port ? port->lid : 0;
     path.global = true;
   }
-  return !path.global || from.identity.gid_entry(path.gid_index);
+  if (!path.global) return true;
+  const std::optional<GidEntry> source = from.identity.gid_entry(path.gid_index);
+  if (source) path.type = source->type;
+  return source.has_value();
+}
+
+AddressVector way_back(const Adapter& adapter, const Packet& packet) {
+  if (!packet.has(Packet::kHasGrh)) return {.dlid = packet.source_lid};
+  const GidType type = packet.roce.type;
+  // A loopback address is in no table, and is answered from the port's first of its kind.
+  const uint32_t first = (is_ipv4(packet.grh.dgid) ? 2 : 0) + (type == GidType::RoceV2 ? 1 : 0);
+  return {.dlid = packet.source_lid,
+          .global = true,
+          .gid_index = static_cast<uint8_t>(
+              adapter.identity.gid_index_of(packet.grh.dgid, type).value_or(first)),
+          .hop_limit = packet.grh.hop_limit,
+          .dgid = packet.grh.source_gid,
+          .mac = packet.roce.source_mac,
+          .udp_port = packet.roce.udp_port,
+          .type = type};
 }
 
 }  // namespace hcasim::sim

@@ -12,6 +12,7 @@ namespace hcasim::sim {
 
 class Engine;
 struct Adapter;
+struct Packet;
 
 /// The first of this process's adapters that has `address`. Every host has the loopback addresses.
 Adapter* adapter_with(Engine& engine, const Gid& address);
@@ -30,5 +31,8 @@ Status resolve_path(const Adapter& from, AddressVector& path);
 /// puts in the LID of the port with the path's MAC, or 0 if there is none. False if the port has
 /// no GID of the path's index.
 [[nodiscard]] bool route(const Adapter& from, AddressVector& path);
+
+/// For answering a packet that has come to `adapter`.
+AddressVector way_back(const Adapter& adapter, const Packet& packet);
 
 }  // namespace hcasim::sim

@@ -15,13 +15,26 @@ static_assert(sizeof(Packet) + kPortMtu <= Fabric::kGuaranteedRecordSize);
 /// Bounds how long one QP keeps the engine from the others.
 constexpr uint32_t kLargestRun = 256 << 10;
 
+bool is_on_the_wire(const Packet& packet) {
+  return packet.kind < PacketKind::Dropped && !packet.has(Packet::kRelayed);
+}
+
+std::optional<DropReason> check_address(const AdapterIdentity& identity, const Packet& packet) {
+  if (identity.is_ethernet() == (packet.roce.type == GidType::InfiniBand))
+    return DropReason::WrongPort;
+  if (packet.dlid != identity.lid) {
+    return identity.is_ethernet() ? DropReason::WrongPort : DropReason::WrongLid;
+  }
+  if (!packet.has(Packet::kHasGrh)) return std::nullopt;
+  const Gid& dgid = packet.grh.dgid;
+  const bool is_ours = identity.is_ethernet() ? identity.has_address(dgid) || is_loopback(dgid)
+                                              : dgid == identity.gid(0);
+  return is_ours ? std::nullopt : std::optional(DropReason::WrongGid);
+}
+
 std::optional<DropReason> check_port(Qp& qp, const Packet& packet) {
-  const AdapterIdentity& identity = qp.adapter().identity;
   if (packet.destination_qp != kMulticastQp) {
-    if (packet.dlid != identity.lid) return DropReason::WrongLid;
-    if (packet.has(Packet::kHasGrh) && packet.grh.dgid != identity.gid(0)) {
-      return DropReason::WrongGid;
-    }
+    if (const auto refused = check_address(qp.adapter().identity, packet)) return refused;
   }
   if (packet.service != qp.service()) return DropReason::WrongService;
   if (packet.has(Packet::kInvalidPkey) || qp.attributes().pkey_index != 0) {
@@ -118,6 +131,10 @@ void Network::on_record(MemberId from, Bytes record) {
   Packet packet;
   if (const std::optional<Bytes> bytes = read_headers(record, packet)) {
     Payload payload(*bytes);
+    if (Capture* const capture = engine_.capture.get();
+        capture != nullptr && is_on_the_wire(packet) && !capture->is_shared_with(from)) {
+      capture->add(packet, payload);
+    }
     deliver(from, packet, payload);
   } else {
     engine_.channels.on_record(from, record);
@@ -136,7 +153,12 @@ void Network::arrive(MemberId from, Packet& packet, Payload& payload) {
   if (packet.service == Service::Ud && packet.destination_qp == kMulticastQp) {
     return engine_.multicast.deliver(packet, payload);
   }
-  if (Qp* const qp = engine_.qps.find(packet.destination_qp)) {
+  Qp* const qp = engine_.qps.find(packet.destination_qp);
+  Adapter* const port = qp != nullptr && qp->adapter().identity.lid == packet.dlid
+                            ? &qp->adapter()
+                            : engine_.adapter_at(packet.dlid);
+  if (port != nullptr && is_on_the_wire(packet)) note_received(*port, packet, payload.size());
+  if (qp != nullptr) {
     deliver_to(*qp, packet, payload);
   } else if (is_request(packet.kind)) {
     drop(packet, DropReason::NoSuchQp);

@@ -11,7 +11,8 @@ bool visit_extensions(AnyPacket& packet, Visit visit) {
   const bool is_atomic =
       packet.kind == PacketKind::CompareSwap || packet.kind == PacketKind::FetchAdd;
   return (!has_transfer || visit(packet.transfer)) && (!is_atomic || visit(packet.atomic)) &&
-         (!packet.has(Packet::kHasGrh) || visit(packet.grh)) && (!is_xrc || visit(packet.xrc));
+         (!packet.has(Packet::kHasGrh) || (visit(packet.grh) && visit(packet.roce))) &&
+         (!is_xrc || visit(packet.xrc));
 }
 
 constexpr bool is_mtu(uint8_t log2) { return log2 >= 8 && log2 <= 12; }
@@ -20,8 +21,8 @@ bool is_well_formed(const Packet& packet) {
   return packet.kind < PacketKind::Count && packet.service <= Service::Xrc &&
          packet.extra <= Extra::InvalidateKey && packet.rule < Rule::Count &&
          is_mtu(packet.mtu_log2) && is_mtu(packet.xrc.target_mtu_log2) &&
-         packet.service_level < 16 && packet.source_qp <= kMulticastQp &&
-         packet.destination_qp <= kMulticastQp;
+         packet.service_level < 16 && packet.roce.type <= GidType::RoceV2 &&
+         packet.source_qp <= kMulticastQp && packet.destination_qp <= kMulticastQp;
 }
 
 }  // namespace
@@ -67,6 +68,9 @@ std::string explain(DropReason reason, uint32_t detail) {
     case DropReason::PeerDead: return "its process has ended";
     case DropReason::PortDown: return "a port has been taken down";
     case DropReason::Injected: return "its packets are being dropped or delayed";
+    case DropReason::WrongPort: return "that QP is on another port";
+    case DropReason::OtherPeerPort: return "that QP is connected to another port";
+    case DropReason::OtherRoceVersion: return "that QP's source GID is of the other RoCE version";
   }
   return "it was dropped";
 }

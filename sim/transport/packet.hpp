@@ -56,6 +56,9 @@ enum class DropReason : uint8_t {
   PeerDead,
   PortDown,
   Injected,
+  WrongPort,
+  OtherPeerPort,
+  OtherRoceVersion,
 };
 
 /// `detail` is the value that the receiver expected, where there is one.
@@ -91,6 +94,7 @@ struct BaseHeader {
   uint32_t source_qp = 0;
   uint32_t destination_qp = 0;
   Psn psn;
+  /// In a response, the count of messages that the responder has taken.
   uint32_t extra_word = 0;
   /// The rkey, or on UD the Q_Key.
   uint32_t key = 0;
@@ -112,6 +116,9 @@ struct AtomicHeader {
 
 /// As a UD receive shows it.
 struct GlobalRouteHeader {
+  static constexpr uint32_t kVersion = 6U << 28;
+  static constexpr uint8_t kTransportFollows = 0x1b;
+
   Be32 version_class_flow_label;
   Be16 payload_length;
   uint8_t next_header;
@@ -120,6 +127,15 @@ struct GlobalRouteHeader {
   Gid dgid;
 };
 static_assert(sizeof(GlobalRouteHeader) == sizeof(ibv_grh));
+
+/// Goes with a GRH, and with it makes the headers that an Ethernet wire would carry.
+struct RoceHeader {
+  GidType type = GidType::InfiniBand;
+  uint8_t reserved = 0;
+  uint16_t udp_port = 0;
+  Mac source_mac{};
+  Mac destination_mac{};
+};
 
 /// See XrcRelay.
 struct XrcHeader {
@@ -139,6 +155,7 @@ struct Packet : BaseHeader {
   TransferHeader transfer;
   AtomicHeader atomic;
   GlobalRouteHeader grh{};
+  RoceHeader roce;
   XrcHeader xrc;
 
   uint32_t mtu() const { return 1U << mtu_log2; }

@@ -214,8 +214,8 @@ void Requester::retry(const Silence& cause) {
   if (task != nullptr && retries_++ >= attributes.retry_count) {
     fail(*task,
          broke(was_disturbed_ ? Rule::FaultInjected : Rule::RetryExceeded,
-               "QP {:#x} at LID {:#x} did not answer PSN {:#x}: {}", attributes.remote_qp,
-               attributes.path.dlid, Psn(acknowledged_).value(),
+               "QP {:#x} at {} did not answer PSN {:#x}: {}", attributes.remote_qp,
+               destination_of(attributes.path), Psn(acknowledged_).value(),
                explain(cause.reason, cause.detail)),
          usual_syndrome(IBV_WC_RETRY_EXC_ERR));
   }

@@ -16,18 +16,22 @@ void Replies::clear() {
   answers_.clear();
   status_.reset();
   recent_atomics_.clear();
+  messages_ = 0;
 }
 
 void Replies::answer_read(const Read& read) {
   if (answers_.size() < kMaxResponderReads) answers_.push_back({read});
   // The answer acknowledges all that came before it.
-  if (!read.is_duplicate) status_.reset();
+  if (read.is_duplicate) return;
+  status_.reset();
+  count_message();
 }
 
 void Replies::answer_atomic(Psn psn, uint64_t original) {
   if (recent_atomics_.size() == kMaxResponderReads) recent_atomics_.erase(recent_atomics_.begin());
   recent_atomics_.emplace_back(psn, original);
   answers_.push_back({{.psn = psn}, original});
+  count_message();
   status_.reset();
 }
 
@@ -101,6 +105,7 @@ bool Replies::send_answer(Answer& answer) {
   Packet packet =
       qp_.make_packet(answer.atomic_original ? PacketKind::AtomicAck : PacketKind::ReadResponse);
   packet.psn = read.psn;
+  packet.extra_word = messages_;
   const uint32_t remaining = answer.atomic_original ? sizeof(uint64_t) : read.source.length;
   const Network::Lane lane =
       engine.network.open(requester, remaining, packet.mtu(), Fabric::WhenFull::Refuse);
@@ -129,6 +134,7 @@ bool Replies::send_answer(Answer& answer) {
     payload.append(resolved.data, resolved.length);
   }
 
+  packet.set(Packet::kFirst, !std::exchange(answer.has_begun, true));
   packet.set(Packet::kLast, payload.size() == remaining);
   if (packet.has(Packet::kLast)) {
     answers_.erase(answers_.begin());
@@ -137,9 +143,7 @@ bool Replies::send_answer(Answer& answer) {
     read.source.address += payload.size();
     read.source.length -= payload.size();
   }
-  if (engine.observer != nullptr) {
-    engine.observer->on_packet(qp_, Observer::Direction::Sent, packet, payload.size());
-  }
+  qp_.note_sent(packet, payload);
   qp_.check_intact(engine.network.send(lane, packet, payload));
   return true;
 }
@@ -148,6 +152,7 @@ void Replies::send_status() {
   const Status status = *std::exchange(status_, std::nullopt);
   Packet packet = qp_.make_packet(status.kind);
   packet.psn = status.psn;
+  packet.extra_word = messages_;
   packet.code = status.code;
   if (status.is_injected) packet.rule = Rule::FaultInjected;
   Bytes detail;
@@ -156,9 +161,7 @@ void Replies::send_status() {
     detail = std::as_bytes(std::span(status.violation->detail));
   }
   Engine& engine = qp_.engine();
-  if (engine.observer != nullptr) {
-    engine.observer->on_packet(qp_, Observer::Direction::Sent, packet, 0);
-  }
+  qp_.note_sent(packet, {});
   engine.network.post(engine.fabric.owner_of(packet.destination_qp), packet, detail);
   if (status.violation) qp_.enter_error();
 }

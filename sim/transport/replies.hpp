@@ -28,6 +28,7 @@ class Replies {
   /// Whether a fatal NAK is on its way out, after which the QP is in error.
   bool is_failing() const { return status_ && status_->violation.has_value(); }
 
+  void count_message() { ++messages_; }
   void answer_read(const Read& read);
   void answer_atomic(Psn psn, uint64_t original);
   /// Repeats the answer to a recent atomic, which must not be executed twice. False if it is gone.
@@ -55,6 +56,7 @@ class Replies {
   struct Answer {
     Read read;
     std::optional<uint64_t> atomic_original;
+    bool has_begun = false;
   };
 
   struct Status {
@@ -73,6 +75,7 @@ class Replies {
   std::vector<Answer> answers_;
   std::optional<Status> status_;
   std::vector<std::pair<Psn, uint64_t>> recent_atomics_;
+  uint32_t messages_ = 0;
 };
 
 }  // namespace hcasim::sim

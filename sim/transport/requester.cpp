@@ -6,6 +6,7 @@
 #include "sim/engine.hpp"
 #include "sim/format/segments.hpp"
 #include "sim/queue/qp.hpp"
+#include "sim/transport/neighbours.hpp"
 
 namespace hcasim::sim {
 namespace {
@@ -146,8 +147,9 @@ bool Requester::fetch() {
 Verdict Requester::decode(Task& task) {
   const WqeContext context{qp_.service(), qp_.number(), qp_.config().pd, task.index};
   if (Verdict verdict = qp_.adapter().format.decode(context, task.request)) return verdict;
-  const AddressVector& vector = task.request.destination;
-  if (vector.global && vector.gid_index >= qp_.adapter().profile().gid_table_length) {
+  AddressVector& vector = task.request.destination;
+  const bool has_vector = qp_.service() == Service::Ud && !is_local(task.request.operation);
+  if (has_vector && !route(qp_.adapter(), vector)) {
     return broke(Rule::WqeAddressVector, "the port has no GID of index {}", vector.gid_index);
   }
   return {};
@@ -268,9 +270,7 @@ void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& pay
   if (!is_reliable(qp_.service())) acknowledged_ = next_;
 
   Engine& engine = qp_.engine();
-  if (engine.observer != nullptr) {
-    engine.observer->on_packet(qp_, Observer::Direction::Sent, packet, payload.size());
-  }
+  qp_.note_sent(packet, payload);
   if (qp_.service() == Service::Ud && packet.destination_qp == kMulticastQp) {
     if (qp_.adapter().port_is_up) engine.multicast.send(packet, payload);
   } else if (lane.state == LaneState::Gone) {

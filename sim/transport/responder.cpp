@@ -8,6 +8,7 @@
 #include "sim/memory/fault_guard.hpp"
 #include "sim/queue/qp.hpp"
 #include "sim/queue/srq.hpp"
+#include "sim/transport/framing.hpp"
 
 namespace hcasim::sim {
 namespace {
@@ -94,7 +95,13 @@ bool Responder::check_source(const Packet& request) {
   const QpAttributes& attributes = qp_.attributes();
   Network& network = qp_.engine().network;
   if (request.source_lid != attributes.path.dlid) {
-    network.drop(request, DropReason::OtherPeerLid, attributes.path.dlid, &qp_);
+    const bool has_lids = !qp_.adapter().identity.is_ethernet();
+    network.drop(request, has_lids ? DropReason::OtherPeerLid : DropReason::OtherPeerPort,
+                 attributes.path.dlid, &qp_);
+    return false;
+  }
+  if (request.roce.type != attributes.path.type) {
+    network.drop(request, DropReason::OtherRoceVersion, 0, &qp_);
     return false;
   }
   // A connected packet does not name its source QP, so it is executed and its answer goes astray.
@@ -227,7 +234,8 @@ void Responder::receive_datagram(const Packet& request, const Payload& payload) 
   // The room for the header is skipped even if there is none.
   Verdict verdict = inbox_.place(request, sizeof request.grh, payload);
   if (!verdict && request.has(Packet::kHasGrh)) {
-    verdict = inbox_.place(request, 0, payload_of(request.grh));
+    const HeaderRoom header = header_room(request);
+    verdict = inbox_.place(request, 0, payload_of(header));
   }
   if (check(request, NakCode::Operation, std::move(verdict))) {
     inbox_.complete(request, sizeof request.grh + payload.size());
@@ -363,6 +371,7 @@ void Responder::accept(const Packet& request, const Payload& payload, Message me
       is_last && (request.kind == PacketKind::Send || request.extra == Extra::Immediate);
 
   if (is_reliable(qp_.service())) {
+    if (is_last) replies_.count_message();
     replies_.acknowledge(expected_ + -1);
     // The ACK goes before the CQE, on which the program may exit. Others are worth gathering
     // only if they cross the fabric.
@@ -376,6 +385,7 @@ void Responder::accept(const Packet& request, const Payload& payload, Message me
 }
 
 void Responder::not_ready(const Packet& request) {
+  qp_.adapter().count(Counter::OutOfBuffer);
   if (!is_reliable(qp_.service())) {
     message_.reset();
     return qp_.engine().network.drop(request, DropReason::NoReceive, 0,

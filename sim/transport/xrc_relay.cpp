@@ -4,6 +4,7 @@
 
 #include "sim/engine.hpp"
 #include "sim/queue/qp.hpp"
+#include "sim/transport/neighbours.hpp"
 
 namespace hcasim::sim {
 namespace {
@@ -29,7 +30,7 @@ class XrcRelay::StandIn final : public EventSink {
 
   void serve(Packet& request, Payload& payload) {
     QpAttributes& attributes = qp_.attributes();
-    attributes.path.dlid = request.source_lid;
+    attributes.path = way_back(qp_.adapter(), request);
     attributes.remote_qp = request.xrc.remote_qp;
     attributes.access = request.xrc.access;
     attributes.min_rnr_timer = request.xrc.min_rnr_timer;

@@ -59,10 +59,13 @@ ibv_qp_init_attr_ex qp_attributes(ibv_pd* pd, const EndpointOptions& options) {
 }
 
 ibv_ah_attr route_to(const Address& peer, const ConnectOptions& options) {
-  return {.grh = {.dgid = options.global_route ? peer.gid : ibv_gid{}, .hop_limit = 1},
+  const bool is_global = options.global_route || peer.gid_index;
+  return {.grh = {.dgid = is_global ? peer.gid : ibv_gid{},
+                  .sgid_index = peer.gid_index.value_or(0),
+                  .hop_limit = 1},
           .dlid = peer.lid,
           .sl = options.service_level,
-          .is_global = options.global_route,
+          .is_global = is_global,
           .port_num = kPort};
 }
 
@@ -144,10 +147,12 @@ DirectQueues& Endpoint::direct() const {
   return *direct_;
 }
 
-Address Endpoint::address() const {
-  Address address{
-      .lid = context_->port_attributes().lid, .qpn = qp_->qp_num, .buffer = buffer.remote()};
-  check(ibv_query_gid(context_->get(), kPort, 0, &address.gid), "ibv_query_gid");
+Address Endpoint::address(uint8_t gid_index) const {
+  const ibv_port_attr port = context_->port_attributes();
+  Address address{.lid = port.lid, .qpn = qp_->qp_num, .buffer = buffer.remote()};
+  if (port.link_layer == IBV_LINK_LAYER_ETHERNET) address.gid_index = gid_index;
+  check(ibv_query_gid(context_->get(), kPort, address.gid_index.value_or(0), &address.gid),
+        "ibv_query_gid");
   return address;
 }
 

@@ -50,6 +50,8 @@ struct Address {
   uint32_t qpn = 0;
   ibv_gid gid{};
   Remote buffer;
+  /// On Ethernet: the index of `gid`, which a peer also sends from.
+  std::optional<uint8_t> gid_index;
 };
 
 struct ConnectOptions {
@@ -98,7 +100,8 @@ class Endpoint {
   /// Throws unless the path is by hand.
   DirectQueues& direct() const;
 
-  Address address() const;
+  /// InfiniBand ignores the index.
+  Address address(uint8_t gid_index = kIpv4V2) const;
   /// From RESET to RTS; an XRC target stops at RTR. UD ignores the peer.
   void connect(const Address& peer = {}, const ConnectOptions& options = {});
   /// One step, as `transition_to` gives it.

@@ -69,3 +69,6 @@ testing::AssertionResult stays_quiet(Endpoint& endpoint);
 #define HCASIM_TEST_BOTH_PATHS(suite)                                           \
   HCASIM_TEST_ON(suite, {kConnectX6}, {kConnectX3}, {kConnectX6, Path::ByHand}, \
                  {kConnectX3, Path::ByHand})
+#define HCASIM_TEST_ON_ETHERNET(suite)                                             \
+  HCASIM_TEST_ON(suite, {kEthernetX6}, {kEthernetX3}, {kEthernetX6, Path::ByHand}, \
+                 {kEthernetX3, Path::ByHand})

@@ -37,6 +37,9 @@ void append_address_vector(Bytes& wqe, const Request& request) {
                                  .qkey = htobe32(request.remote_qkey)};
   // mlx4dv exposes neither the vector nor the PD number in it. libmlx4 keeps it behind the handle.
   std::memcpy(&datagram.av, request.ah + 1, sizeof datagram.av);
+  // A VLAN and the MAC follow the vector.
+  const auto* const vlan = reinterpret_cast<const uint8_t*>(request.ah + 1) + sizeof datagram.av;
+  std::memcpy(datagram.mac, vlan + sizeof datagram.vlan, sizeof datagram.mac);
   append(wqe, &datagram, sizeof datagram);
 }
 

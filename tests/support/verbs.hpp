@@ -18,8 +18,12 @@ inline constexpr std::string_view kConnectX6 = "mlx5_0";
 inline constexpr std::string_view kConnectX3 = "mlx4_0";
 inline constexpr std::string_view kConnectX7 = "mlx5_1";
 inline constexpr std::string_view kConnectX5 = "mlx5_2";
+inline constexpr std::string_view kEthernetX6 = "mlx5_3";
+inline constexpr std::string_view kEthernetX3 = "mlx4_1";
 
 inline constexpr uint8_t kPort = 1;
+/// The first entries of an Ethernet port's GID table.
+enum GidIndex : uint8_t { kLinkLocalV1, kLinkLocalV2, kIpv4V1, kIpv4V2 };
 inline constexpr unsigned kRemoteAccess =
     IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 inline constexpr unsigned kFullAccess = IBV_ACCESS_LOCAL_WRITE | kRemoteAccess;

@@ -43,7 +43,8 @@ TEST(Adapters, AreListedInTheOrderGiven) {
     EXPECT_EQ(device->transport_type, IBV_TRANSPORT_IB);
   }
   ibv_free_device_list(list);
-  EXPECT_EQ(names, (std::vector<std::string>{"mlx5_0", "mlx4_0", "mlx5_1", "mlx5_2"}));
+  EXPECT_EQ(names,
+            (std::vector<std::string>{"mlx5_0", "mlx4_0", "mlx5_1", "mlx5_2", "mlx5_3", "mlx4_1"}));
   EXPECT_EQ(guids.size(), names.size());
 }
 

@@ -1,0 +1,292 @@
+#include "sim/transport/framing.hpp"
+
+#include <netinet/in.h>
+
+#include <algorithm>
+
+#include <boost/crc.hpp>
+
+namespace hcasim::sim {
+namespace {
+
+constexpr uint16_t kRoceV1EtherType = 0x8915;
+constexpr uint16_t kIpv4EtherType = 0x0800;
+constexpr uint16_t kIpv6EtherType = 0x86dd;
+constexpr uint16_t kRoceV2Port = 4791;
+
+constexpr uint32_t kLocalRouteSize = 8;
+constexpr uint32_t kEthernetHeaderSize = 14;
+constexpr uint32_t kBaseHeaderSize = 12;
+constexpr uint32_t kChecksumSize = 4;
+
+struct Ipv4Header {
+  uint8_t version_and_size = 0x45;
+  uint8_t type_of_service;
+  Be16 length;
+  Be16 id = 0;
+  Be16 dont_fragment = 0x4000;
+  uint8_t time_to_live;
+  uint8_t protocol = IPPROTO_UDP;
+  Be16 checksum = 0;
+  Be32 source;
+  Be32 destination;
+};
+
+struct UdpHeader {
+  Be16 source_port;
+  Be16 destination_port;
+  Be16 length;
+  Be16 checksum;
+};
+
+/// Where a packet lies in its message.
+struct Place {
+  bool first;
+  bool last;
+};
+
+template <class T>
+Bytes bytes_in(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+/// `bytes` are of an even number.
+uint16_t internet_checksum(Bytes bytes, uint32_t sum = 0) {
+  ByteReader reader(bytes);
+  for (Be16 word; reader.take(word);) sum += word.get();
+  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
+  return ~sum;
+}
+
+/// A NAK's payload is our explanation, and an atomic's answer travels in a header.
+bool carries_data(PacketKind kind) {
+  return kind == PacketKind::Send || kind == PacketKind::Write || kind == PacketKind::ReadResponse;
+}
+
+uint8_t operation_code(const Packet& packet, Place place) {
+  const bool has_immediate = place.last && packet.extra == Extra::Immediate;
+  // First, middle, last, last with immediate, only, only with immediate.
+  const uint8_t step = (place.last ? (place.first ? 4 : 2) : (place.first ? 0 : 1)) + has_immediate;
+  switch (packet.kind) {
+    case PacketKind::Send:
+      return place.last && packet.extra == Extra::InvalidateKey ? 0x16 + place.first : step;
+    case PacketKind::Write: return 0x06 + step;
+    case PacketKind::ReadRequest: return 0x0c;
+    case PacketKind::ReadResponse: return place.last ? 0x0f + place.first : 0x0e - place.first;
+    case PacketKind::AtomicAck: return 0x12;
+    case PacketKind::CompareSwap: return 0x13;
+    case PacketKind::FetchAdd: return 0x14;
+    default: return 0x11;
+  }
+}
+
+uint8_t service_code(Service service) {
+  if (service == Service::Rc) return 0x00;
+  if (service == Service::Uc) return 0x20;
+  if (service == Service::Ud) return 0x60;
+  // The rest are the manufacturer's own.
+  return service == Service::Xrc ? 0xa0 : 0xc0;
+}
+
+uint32_t acknowledge_word(const Packet& packet) {
+  constexpr uint32_t kAckWithoutCredits = 0x1f;
+  uint32_t syndrome = kAckWithoutCredits;
+  if (packet.kind == PacketKind::RnrNak) syndrome = 0x20 | (packet.code & 0x1f);
+  if (packet.kind == PacketKind::Nak) syndrome = 0x60 | (packet.code & 0x1f);
+  return syndrome << 24 | (packet.extra_word & 0xffffff);
+}
+
+/// Calls `put` on each field between the base transport header and the data.
+template <class Put>
+void put_extensions(const Packet& packet, Place place, uint64_t original, Put put) {
+  const PacketKind kind = packet.kind;
+  if (!is_request(kind)) {
+    if (place.first || place.last) put(Be32(acknowledge_word(packet)));
+    if (kind == PacketKind::AtomicAck) put(Be64(original));
+    return;
+  }
+  if (packet.service == Service::Xrc) put(Be32(packet.transfer.srq));
+  if (packet.service == Service::Ud) put(std::array<Be32, 2>{packet.key, packet.source_qp});
+  if (kind == PacketKind::CompareSwap || kind == PacketKind::FetchAdd) {
+    put(Be64(packet.transfer.address));
+    put(Be32(packet.key));
+    put(std::array<Be64, 2>{packet.atomic.swap_or_add, packet.atomic.compare});
+  } else if (kind != PacketKind::Send && place.first) {
+    put(Be64(packet.transfer.address));
+    put(std::array<Be32, 2>{packet.key, packet.transfer.length});
+  }
+  if (carries_data(kind) && place.last && packet.extra != Extra::None) put(Be32(packet.extra_word));
+}
+
+Place place_of(const Packet& run, uint32_t index, uint32_t count) {
+  if (!carries_data(run.kind)) return {true, true};
+  return {run.has(Packet::kFirst) && index == 0, run.has(Packet::kLast) && index + 1 == count};
+}
+
+uint32_t extensions_size(const Packet& packet, Place place) {
+  uint32_t size = 0;
+  put_extensions(packet, place, 0, [&](const auto& field) { size += sizeof field; });
+  return size;
+}
+
+/// `length` counts from the base transport header to the end of the ICRC.
+HeaderRoom network_header(const Packet& packet, uint16_t length) {
+  GlobalRouteHeader route = packet.grh;
+  const NetworkHeader network = network_of(packet);
+  HeaderRoom room{};
+  if (network == NetworkHeader::Ipv4) {
+    Ipv4Header header{
+        .type_of_service = static_cast<uint8_t>(route.version_class_flow_label.get() >> 20),
+        .length = static_cast<uint16_t>(sizeof header + sizeof(UdpHeader) + length),
+        .time_to_live = route.hop_limit,
+        .source = to_ipv4(route.source_gid),
+        .destination = to_ipv4(route.dgid)};
+    header.checksum = internet_checksum(bytes_in(header));
+    std::memcpy(&room[room.size() - sizeof header], &header, sizeof header);
+    return room;
+  }
+  const bool is_udp = network == NetworkHeader::Ipv6;
+  route.payload_length = length + (is_udp ? sizeof(UdpHeader) : 0);
+  if (is_udp) route.next_header = IPPROTO_UDP;
+  std::memcpy(room.data(), &route, sizeof route);
+  return room;
+}
+
+/// What switches and routers may change counts as ones, and so does a local route header.
+uint32_t invariant_crc(NetworkHeader network, Bytes from_network_header, size_t base_header) {
+  std::array<std::byte, kLocalRouteSize + sizeof(HeaderRoom) + sizeof(UdpHeader) + kBaseHeaderSize>
+      headers{};
+  const size_t size = base_header + kBaseHeaderSize;
+  std::fill_n(headers.begin(), kLocalRouteSize, std::byte{0xff});
+  std::ranges::copy(from_network_header.first(size), headers.begin() + kLocalRouteSize);
+  const auto mask = [&](std::initializer_list<size_t> offsets) {
+    for (const size_t offset : offsets) headers[kLocalRouteSize + offset] = std::byte{0xff};
+  };
+  if (network == NetworkHeader::Ipv4) {
+    mask({1, 8, 10, 11});
+  } else {
+    headers[kLocalRouteSize] |= std::byte{0x0f};
+    mask({1, 2, 3, 7});
+  }
+  if (network != NetworkHeader::RoceV1) mask({base_header - 2, base_header - 1});
+  mask({base_header + 4});
+
+  boost::crc_32_type crc;
+  crc.process_bytes(headers.data(), kLocalRouteSize + size);
+  crc.process_bytes(from_network_header.data() + size, from_network_header.size() - size);
+  return crc.checksum();
+}
+
+/// IPv4 lets RoCE leave it out, and IPv6 does not.
+void set_udp_checksum(std::span<std::byte> ipv6) {
+  const size_t length = ipv6.size() - sizeof(GlobalRouteHeader);
+  const uint16_t sum = internet_checksum(ipv6.subspan(offsetof(GlobalRouteHeader, source_gid)),
+                                         length + IPPROTO_UDP);
+  const Be16 field = sum != 0 ? sum : 0xffff;
+  std::memcpy(&ipv6[sizeof(GlobalRouteHeader) + offsetof(UdpHeader, checksum)], &field,
+              sizeof field);
+}
+
+Packet as_roce(Packet packet) {
+  if (network_of(packet) != NetworkHeader::None) return packet;
+  const auto mac_for = [](uint16_t lid) {
+    return Mac{2, 0, 0, 0, static_cast<uint8_t>(lid >> 8), static_cast<uint8_t>(lid)};
+  };
+  if (!packet.has(Packet::kHasGrh)) {
+    packet.grh = {.version_class_flow_label = GlobalRouteHeader::kVersion,
+                  .payload_length = 0,
+                  .next_header = GlobalRouteHeader::kTransportFollows,
+                  .hop_limit = 0,
+                  .source_gid = Port{.guid = packet.source_lid}.gid(),
+                  .dgid = Port{.guid = packet.dlid}.gid()};
+  }
+  packet.roce = {.type = GidType::RoceV1,
+                 .source_mac = mac_for(packet.source_lid),
+                 .destination_mac = mac_for(packet.dlid)};
+  return packet;
+}
+
+}  // namespace
+
+NetworkHeader network_of(const Packet& packet) {
+  if (packet.roce.type == GidType::InfiniBand) return NetworkHeader::None;
+  if (packet.roce.type == GidType::RoceV1) return NetworkHeader::RoceV1;
+  return is_ipv4(packet.grh.source_gid) ? NetworkHeader::Ipv4 : NetworkHeader::Ipv6;
+}
+
+HeaderRoom header_room(const Packet& datagram) {
+  return network_header(datagram, datagram.grh.payload_length.get());
+}
+
+WireSize wire_size(const Packet& run, uint32_t payload) {
+  const uint32_t data = carries_data(run.kind) ? payload : 0;
+  const uint32_t count = packets_for(data, run.mtu_log2);
+  uint32_t headers = kLocalRouteSize + (run.has(Packet::kHasGrh) ? sizeof run.grh : 0);
+  if (const NetworkHeader network = network_of(run); network != NetworkHeader::None) {
+    headers = kEthernetHeaderSize + kChecksumSize +
+              (network == NetworkHeader::Ipv4 ? sizeof(Ipv4Header) : sizeof run.grh) +
+              (network == NetworkHeader::RoceV1 ? 0 : sizeof(UdpHeader));
+  }
+  uint64_t extensions = extensions_size(run, place_of(run, 0, count));
+  if (count > 1) {
+    extensions += uint64_t{count - 2} * extensions_size(run, {false, false}) +
+                  extensions_size(run, place_of(run, count - 1, count));
+  }
+  return {count, uint64_t{count} * (headers + kBaseHeaderSize + kChecksumSize) + extensions +
+                     round_up(data, 4)};
+}
+
+std::vector<std::byte> frame_of(const Packet& run, Bytes payload, uint32_t index) {
+  const Packet packet = as_roce(run);
+  const NetworkHeader network = network_of(packet);
+  uint64_t original = 0;
+  if (!carries_data(run.kind)) {
+    static_cast<void>(ByteReader(payload).take(original));
+    payload = {};
+  }
+  const Place place = place_of(run, index, packets_for(payload.size(), run.mtu_log2));
+  payload = payload.subspan(size_t{index} * run.mtu());
+  payload = payload.first(std::min<size_t>(payload.size(), run.mtu()));
+  const uint32_t padding = round_up(payload.size(), 4) - payload.size();
+  const uint16_t length =
+      kBaseHeaderSize + extensions_size(run, place) + payload.size() + padding + kChecksumSize;
+
+  std::vector<std::byte> frame;
+  const auto append = [&](Bytes bytes) { frame.insert(frame.end(), bytes.begin(), bytes.end()); };
+  const auto put = [&](const auto& field) { append(bytes_in(field)); };
+  put(packet.roce.destination_mac);
+  put(packet.roce.source_mac);
+  const HeaderRoom room = network_header(packet, length);
+  if (network == NetworkHeader::Ipv4) {
+    put(Be16(kIpv4EtherType));
+    append(Bytes(room).last(sizeof(Ipv4Header)));
+  } else {
+    put(Be16(network == NetworkHeader::Ipv6 ? kIpv6EtherType : kRoceV1EtherType));
+    append(room);
+  }
+  if (network != NetworkHeader::RoceV1) {
+    put(UdpHeader{packet.roce.udp_port, kRoceV2Port,
+                  static_cast<uint16_t>(sizeof(UdpHeader) + length), 0});
+  }
+
+  constexpr uint32_t kMigrated = 1U << 22;
+  const bool solicits = place.last && run.has(Packet::kSolicited);
+  const bool wants_ack = place.last && is_request(run.kind) && is_reliable(run.service);
+  const uint32_t opcode = service_code(run.service) | operation_code(run, place);
+  const size_t base_header = frame.size() - kEthernetHeaderSize;
+  put(Be32(opcode << 24 | uint32_t{solicits} << 23 | kMigrated | padding << 20 |
+           (run.has(Packet::kInvalidPkey) ? 0 : kDefaultPkey)));
+  put(Be32(run.destination_qp));
+  put(Be32(uint32_t{wants_ack} << 31 | (run.psn + index).value()));
+  put_extensions(run, place, original, put);
+  append(payload);
+  frame.resize(frame.size() + padding);
+
+  const Bytes covered = Bytes(frame).subspan(kEthernetHeaderSize);
+  put(boost::endian::native_to_little(invariant_crc(network, covered, base_header)));
+  if (network == NetworkHeader::Ipv6)
+    set_udp_checksum(std::span(frame).subspan(kEthernetHeaderSize));
+  return frame;
+}
+
+}  // namespace hcasim::sim
