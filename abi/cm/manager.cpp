@@ -10,6 +10,8 @@ using namespace std::chrono_literals;
 using Kind = Message::Kind;
 
 constexpr Nanos kDeathWatchPeriod = 20ms;
+/// Each is a system call.
+constexpr size_t kLooksPerPeriod = 4;
 /// More than the rings of all other processes hold.
 constexpr size_t kAllRecords = size_t{1} << 20;
 
@@ -188,7 +190,10 @@ void Manager::watch(sim::MemberId member) {
 void Manager::look_for_the_dead() {
   if (connections_.empty()) return watched_.clear();
   patrol_.start(kDeathWatchPeriod, [this] { look_for_the_dead(); });
-  for (const sim::MemberId member : std::vector(watched_.begin(), watched_.end())) {
+  for (size_t left = std::min(watched_.size(), kLooksPerPeriod); left > 0; --left) {
+    const auto next = watched_.upper_bound(last_looked_at_);
+    const sim::MemberId member = last_looked_at_ =
+        next != watched_.end() ? *next : *watched_.begin();
     if (fabric().is_alive(member) || engine_.wire.is_full()) continue;
     // What it did say comes first.
     for (size_t read = 0, more = 1; more != 0 && read < kAllRecords; read += more) {

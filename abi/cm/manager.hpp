@@ -90,6 +90,7 @@ class Manager final : public sim::Channels::Part {
   std::deque<std::pair<sim::MemberId, Message>> own_messages_;
   Timer delivery_;
   std::set<sim::MemberId> watched_;
+  sim::MemberId last_looked_at_ = sim::MemberId::None;
   Timer patrol_;
 };
 
