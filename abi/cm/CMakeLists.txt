@@ -12,4 +12,5 @@ target_sources(hcasim_abi PRIVATE
   id.cpp
   id_addresses.cpp
   manager.cpp
-  subnet.cpp)
+  subnet.cpp
+  wire.cpp)

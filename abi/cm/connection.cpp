@@ -4,16 +4,13 @@
 
 #include "abi/cm/id.hpp"
 #include "abi/cm/manager.hpp"
+#include "abi/cm/wire.hpp"
 
 namespace hcasim::abi::cm {
 namespace {
 
 using Kind = Message::Kind;
 
-// Linux's choices. Times are exponents of 4.096 microseconds.
-constexpr int kResponseTime = 20;
-constexpr int kTimeToAccept = 24;
-constexpr int kRetries = 15;
 constexpr int kLongestTime = 31;
 
 constexpr std::chrono::milliseconds kListenerProbePeriod{2};
@@ -104,7 +101,7 @@ void Connection::request(Message message) {
     message.responder_resources = message.retry_count = message.rnr_retry_count = message.srq = 0;
   }
   if (message.kind == Kind::Request) retry_period_ += 2 * span_of(path_.packet_lifetime);
-  message.path = path_;
+
   message.ack_time =
       ack_timeout_for(id_.adapter()->profile().local_ack_delay, path_.packet_lifetime);
   enter(message.kind == Kind::Request ? State::RequestSent : State::DatagramRequestSent);
@@ -159,7 +156,7 @@ Status Connection::reject(const Message& message) {
 void Connection::disconnect() {
   if (state_ == State::Established) {
     enter(State::DisconnectSent);
-    send({.kind = Kind::DisconnectRequest});
+    send({.kind = Kind::DisconnectRequest, .qp_number = remote_qp_});
   } else if (state_ == State::DisconnectReceived) {
     enter(State::Timewait);
     send({.kind = Kind::DisconnectReply});
@@ -201,6 +198,7 @@ void Connection::send(const Message& message) {
   last_sent_ = message;
   last_sent_.sender = number_;
   last_sent_.receiver = peer_number_;
+  last_sent_.path = path_;
   last_sent_.from_adapter = id_.adapter()->identity.lid;
   last_sent_.to_adapter = remote_adapter_;
   retries_left_ = kRetries;
@@ -229,6 +227,7 @@ void Connection::await_listener(Nanos deadline) {
     retry_.start(kListenerProbePeriod, [this, deadline] { await_listener(deadline); });
   } else {
     peer_ = self;
+    note_sent(manager_.engine(), self, last_sent_);
     manager_.refuse_for_lack_of_listener(self, last_sent_);
   }
 }

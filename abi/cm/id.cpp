@@ -43,9 +43,7 @@ uint8_t answering_type(const Message& request) {
 }
 
 Path way_back(const Message& request) {
-  Path path = request.path;
-  std::swap(path.source, path.destination);
-  std::swap(path.source_lid, path.destination_lid);
+  Path path = request.path.reversed();
   path.packet_lifetime = std::clamp<int>(request.ack_time, 1, 31) - 1;
   return path;
 }

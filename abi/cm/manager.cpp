@@ -1,6 +1,7 @@
 #include "abi/cm/manager.hpp"
 
 #include "abi/cm/id.hpp"
+#include "abi/cm/wire.hpp"
 #include "abi/runtime/runtime.hpp"
 
 namespace hcasim::abi::cm {
@@ -111,6 +112,7 @@ bool Manager::ends_stale_connection(const Connection::RemoteQp& qp) {
 
 void Manager::send(sim::MemberId to, const Message& message) {
   if (to == sim::MemberId::None) return;
+  note_sent(engine_, to, message);
   if (to == fabric().self()) return send_to_self(to, message);
   const auto outcome = engine_.channels.send(to, kChannel, std::as_bytes(std::span(&message, 1)));
   // A live member has no link from us while shared memory is full.
@@ -144,6 +146,7 @@ void Manager::receive(sim::MemberId from, const Message& message) {
   if (adapter != nullptr && !adapter->port_is_up && message.kind != Kind::Lost) {
     return send(from, message.answer(Kind::Lost, static_cast<uint8_t>(message.kind)));
   }
+  note_received(engine_, from, message);
   if (message.is_request()) return receive_request(from, message);
 
   if (const auto found = connections_.find(message.receiver); found != connections_.end()) {

@@ -28,6 +28,13 @@ struct Path {
   uint8_t mtu = 0;
   uint8_t rate = 0;
   uint8_t packet_lifetime = 0;
+
+  Path reversed() const {
+    Path path = *this;
+    std::swap(path.source, path.destination);
+    std::swap(path.source_lid, path.destination_lid);
+    return path;
+  }
 };
 
 /// What rdma_cm puts in front of a request's private data, unless the addresses are AF_IB.
@@ -45,6 +52,11 @@ struct IpHeader {
   }
 };
 static_assert(sizeof(IpHeader) == 36);
+
+// Linux's choices. Times are exponents of 4.096 microseconds.
+inline constexpr int kResponseTime = 20;
+inline constexpr int kTimeToAccept = 24;
+inline constexpr int kRetries = 15;
 
 /// QP numbers, PSNs and vendor ids have 24 bits.
 inline constexpr uint32_t kNumberMask = 0xff'ffff;
@@ -128,6 +140,7 @@ struct Message {
             .status = its_status,
             .sender = receiver,
             .receiver = sender,
+            .path = path.reversed(),
             .from_adapter = to_adapter,
             .to_adapter = from_adapter};
   }
