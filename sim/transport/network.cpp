@@ -97,6 +97,10 @@ void Network::drop(const Packet& request, DropReason reason, uint32_t detail, Qp
     notice.psn = request.psn;
     notify(request.source_qp, notice, reason);
   } else if (receiver != nullptr && reason != DropReason::InError) {
+    // A member that only sends to its group has no use for its own copy.
+    const bool is_own_copy =
+        request.destination_qp == kMulticastQp && receiver->number() == request.source_qp;
+    if (is_own_copy && reason == DropReason::NoReceive) return;
     receiver->report(broke(Rule::PacketDropped, "a {} packet from QP {:#x} to this one is lost: {}",
                            name_of(request.service), request.source_qp, explain(reason, detail)));
   }

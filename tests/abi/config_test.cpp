@@ -22,7 +22,9 @@ std::string devices_from(const std::string& value) {
   const Result<Config> config = config_with("HCASIM_DEVICES", value);
   if (!config) return config.error().why;
   std::vector<std::string> names;
-  for (const sim::Profile* profile : config->devices) names.emplace_back(profile->name);
+  for (const auto& [profile, link] : config->devices) {
+    names.push_back(std::string(profile->name) + (link == sim::LinkLayer::Ethernet ? ":eth" : ""));
+  }
   return join(names, " ");
 }
 
@@ -35,7 +37,7 @@ TEST(Config, BlankVariablesGiveTheDefaults) {
     const Result<Config> config = config_with(setting.variable, " ");
     ASSERT_TRUE(config) << config.error().why;
     ASSERT_EQ(config->devices.size(), 1U);
-    EXPECT_EQ(config->devices[0]->name, "connectx6");
+    EXPECT_EQ(config->devices[0].profile->name, "connectx6");
     EXPECT_EQ(config->fabric, "");
     EXPECT_FALSE(config->private_fabric);
     EXPECT_EQ(config->host, "localhost");
@@ -58,9 +60,27 @@ TEST(Config, NamesTheValidProfiles) {
             "connectx5, connectx6, connectx7");
 }
 
-TEST(Config, TellsWhatIsNotModelledFromWhatIsWrong) {
-  EXPECT_THAT(devices_from("connectx6:eth"), HasSubstr("not modelled"));
+TEST(Config, TakesALinkLayer) {
+  EXPECT_EQ(devices_from("connectx6:eth, ConnectX-3:Ethernet connectx5:RoCE"),
+            "connectx6:eth connectx3:eth connectx5:eth");
   EXPECT_THAT(devices_from("connectx6:token-ring"), HasSubstr("unknown link layer 'token-ring'"));
+}
+
+TEST(Config, TakesOneIpAddressOfEachFamilyForEachAdapter) {
+  const Result<Config> config = config_with("HCASIM_IP", " 10.0.0.1/24, FD00::1\n");
+  ASSERT_TRUE(config) << config.error().why;
+  ASSERT_EQ(config->addresses.size(), 2U);
+  EXPECT_EQ(sim::ip_text(config->addresses[0]), "10.0.0.1");
+  EXPECT_EQ(sim::ip_text(config->addresses[1]), "fd00::1");
+
+  for (const char* wrong : {"10.0.0", "10.0.0.256", "server", "10.0.0.1/x", "10.0.0.1:80"}) {
+    EXPECT_THAT(error_from("HCASIM_IP", wrong), HasSubstr("is no IP address")) << wrong;
+  }
+  for (const char* shared : {"0.0.0.0", "::", "239.1.1.1", "ff02::1", "255.255.255.255"}) {
+    EXPECT_THAT(error_from("HCASIM_IP", shared), HasSubstr("that one host can have")) << shared;
+  }
+  EXPECT_THAT(error_from("HCASIM_IP", "10.0.0.1,10.0.0.1"), HasSubstr("given twice"));
+  EXPECT_THAT(error_from("HCASIM_IP", "10.0.0.1,10.0.0.2"), HasSubstr("2 IPv4 addresses"));
 }
 
 TEST(Config, LimitsTheNumberOfDevices) {

@@ -266,5 +266,44 @@ INSTANTIATE_TEST_SUITE_P(Chaos, PerftestUnderChaos,
                               under_chaos()),
                          kNameOfCase);
 
+// By GID, on Ethernet
+
+const Placement kEthernetX6{"connectx6", "connectx6:eth", "connectx6:eth", false};
+const Placement kEthernetX3{"connectx3", "connectx3:eth", "connectx3:eth", false};
+const Placement kEthernetHosts{"connectx6_and_connectx3", "connectx6:eth", "connectx3:eth", true};
+
+using PingpongByGid = StockTool;
+
+TEST_P(PingpongByGid, ExchangesEveryMessage) {
+  ASSERT_NO_FATAL_FAILURE(run_both({"-n", "200"}));
+  for (const std::string& output : {exchange_.server.out, exchange_.client.out}) {
+    EXPECT_THAT(output, ContainsRegex("\n200 iters in |success\n"));
+    EXPECT_THAT(output, Not(HasSubstr("invalid data")));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Ethernet, PingpongByGid,
+                         each({{"rc_v1", {"ibv_rc_pingpong", "-c", "-g", "0"}},
+                               {"rc_ipv6", {"ibv_rc_pingpong", "-c", "-e", "-g", "1"}},
+                               {"rc_ipv4", {"ibv_rc_pingpong", "-c", "-g", "3"}},
+                               {"uc", {"ibv_uc_pingpong", "-c", "-g", "3"}},
+                               {"ud_v1", {"ibv_ud_pingpong", "-c", "-g", "2"}},
+                               {"ud_ipv4", {"ibv_ud_pingpong", "-c", "-g", "3"}},
+                               {"srq", {"ibv_srq_pingpong", "-c", "-g", "3"}},
+                               {"xsrq", {"ibv_xsrq_pingpong", "-g", "3"}}},
+                              {kEthernetX6, kEthernetX3, kEthernetHosts}),
+                         kNameOfCase);
+
+// Without -x, perftest chooses a GID itself.
+INSTANTIATE_TEST_SUITE_P(Ethernet, PerftestOneSize,
+                         each({{"send_bw", {"ib_send_bw", "-s", "8", "-x", "3"}},
+                               {"send_bw_ud", {"ib_send_bw", "-s", "8", "-c", "UD", "-x", "1"}},
+                               {"write_bw", {"ib_write_bw", "-s", "8"}},
+                               {"write_lat", {"ib_write_lat", "-C", "-s", "8", "-x", "0"}},
+                               {"read_bw", {"ib_read_bw", "-s", "8", "-x", "3"}},
+                               {"atomic_bw", {"ib_atomic_bw", "-x", "3"}}},
+                              {kEthernetX6, kEthernetX3}),
+                         kNameOfCase);
+
 }  // namespace
 }  // namespace hcasim::test
