@@ -1,9 +1,14 @@
 #include "abi/cm/channel.hpp"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
+#include <cstdio>
+#include <string_view>
+#include <thread>
 
 #include "abi/cm/manager.hpp"
 #include "abi/cm/open.hpp"
@@ -12,12 +17,26 @@
 namespace hcasim::abi::cm {
 namespace {
 
-/// The real descriptor never polls as writable. Nor does a socket whose buffer is mostly full.
-void fill_send_buffer(int socket) {
+using namespace std::chrono_literals;
+
+/// The real descriptor never polls as writable. Nor does a socket whose buffer is mostly full. And
+/// a write that no hook sees is to fail, which on this type of socket raises no signal.
+void close_for_writing(int socket) {
   const int least = 1;
   setsockopt(socket, SOL_SOCKET, SO_SNDBUF, &least, sizeof least);
   const std::array<char, 2048> filler{};
   send(socket, filler.data(), filler.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  shutdown(socket, SHUT_WR);
+}
+
+bool is_runnable(pid_t thread) {
+  std::array<char, 128> line{};
+  std::snprintf(line.data(), line.size(), "/proc/self/task/%d/stat", thread);
+  const Descriptor status(open(line.data(), O_RDONLY | O_CLOEXEC));
+  const ssize_t size = read(status.get(), line.data(), line.size() - 1);
+  const std::string_view text(line.data(), std::max<ssize_t>(size, 0));
+  const std::string_view after_name = text.substr(std::min(text.rfind(')'), text.size()));
+  return after_name.starts_with(") R") || after_name.starts_with(") D");
 }
 
 }  // namespace
@@ -26,11 +45,11 @@ Result<int> open_channel(int flags) {
   const OwnWork own_work;
   HCASIM_TRY(simulator, Simulator::get());
   std::array<int, 2> ends{};
-  const int type = SOCK_STREAM | SOCK_CLOEXEC | (flags & O_NONBLOCK ? SOCK_NONBLOCK : 0);
+  const int type = SOCK_SEQPACKET | SOCK_CLOEXEC | (flags & O_NONBLOCK ? SOCK_NONBLOCK : 0);
   if (socketpair(AF_UNIX, type, 0, ends.data()) != 0) return Error{errno};
   Descriptor reader(ends[0]);
   Descriptor writer(ends[1]);
-  fill_send_buffer(reader.get());
+  close_for_writing(reader.get());
   Descriptor descriptor(fcntl(reader.get(), flags & O_CLOEXEC ? F_DUPFD_CLOEXEC : F_DUPFD, 0));
   if (!descriptor) return Error{errno};
   HCASIM_CHECK(track_descriptor(
@@ -71,6 +90,33 @@ int Channel::wait() {
   if (size < 0) return errno;
   // The other end is gone only if the program closed descriptors that it did not open.
   return size == 0 ? EIO : 0;
+}
+
+void Channel::note_reader(bool got_event) {
+  last_reader_.reset();
+  if (!got_event) return;
+  clockid_t clock{};
+  pthread_getcpuclockid(pthread_self(), &clock);
+  last_reader_ = Reader{gettid(), clock, read_host_clock(clock)};
+}
+
+// Programs such as rping close the channel under their event thread. They get away with it since
+// hardware takes milliseconds to destroy their queues, by when that thread is waiting again. So it
+// is given as much time on a core here.
+void Channel::before_close() noexcept try {
+  const Nanos deadline = read_host_clock() + 2s;
+  while (is_reader_on_its_way() && read_host_clock() < deadline) std::this_thread::sleep_for(200us);
+} catch (const std::bad_alloc&) {
+  // The thread takes its chance.
+}
+
+bool Channel::is_reader_on_its_way() {
+  const std::optional<Reader> reader = [&] {
+    const Runtime::Session session(*runtime_);
+    return last_reader_;
+  }();
+  return reader && reader->thread != gettid() && is_runnable(reader->thread) &&
+         read_host_clock(reader->cpu_clock) - reader->cpu_time < 10ms;
 }
 
 Channel::Position Channel::push(Id& id, const Event& event) {

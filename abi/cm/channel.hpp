@@ -5,12 +5,14 @@
 #include <cstring>
 #include <list>
 #include <memory>
+#include <optional>
 #include <set>
 
 #include <rdma/rdma_user_cm.h>
 
 #include "abi/libc/descriptors.hpp"
 #include "sim/base/descriptor.hpp"
+#include "sim/base/time.hpp"
 
 namespace hcasim::abi {
 class Runtime;
@@ -72,6 +74,7 @@ class Channel final : public OpenFile {
   bool takes_writes() const override { return true; }
   Status write(const void* command, size_t size) override;
   int wait() override;
+  void before_close() noexcept override;
 
   // These need a Session.
   Manager& manager() const { return *manager_; }
@@ -84,8 +87,18 @@ class Channel final : public OpenFile {
   void erase(Position position);
   /// Moves an event of `other` to the end of ours. Its position stays valid.
   void take_over(Channel& other, Position position);
+  /// The calling thread has asked for an event, and got one or not.
+  void note_reader(bool got_event);
 
  private:
+  /// A thread that has read an event, and not asked for the next.
+  struct Reader {
+    pid_t thread;
+    clockid_t cpu_clock;
+    Nanos cpu_time;
+  };
+
+  bool is_reader_on_its_way();
   void announce();
   void take_byte();
 
@@ -95,6 +108,7 @@ class Channel final : public OpenFile {
   Descriptor writer_;
   std::set<uint32_t> handles_;
   std::list<Pending> events_;
+  std::optional<Reader> last_reader_;
 };
 
 /// Serves one `write`. If that names another channel, the caller must keep it until the Session has

@@ -62,6 +62,7 @@ Status get_event(const Command& command) {
   HCASIM_CHECK(command.needs_room(offsetof(Event, reserved)));
   HCASIM_TRY(request, command.read<rdma_ucm_get_event>());
   const Channel::Pending* const first = command.channel.first();
+  command.channel.note_reader(first != nullptr);
   if (first == nullptr) return Error{OpenFile::kWouldWait};
   HCASIM_CHECK(command.respond_as_fits(request.response, first->event));
   first->id->note_first_event_read();

@@ -217,10 +217,12 @@ void before_close(unsigned first, unsigned last) noexcept {
     if (!table.occupied(descriptor) || in_borrowed_memory()) continue;
     const bool may_hold_locks = OwnWork::in_progress();
     const OwnWork own_work;
-    if (!table.find(descriptor)) continue;
+    const std::optional<Entry> entry = table.find(descriptor);
+    if (!entry) continue;
     if (may_hold_locks) {
       table.lose(descriptor);
     } else {
+      if (!entry->inherited()) entry->file->before_close();
       table.exchange(descriptor, nullptr);
     }
   }

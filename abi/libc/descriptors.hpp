@@ -27,6 +27,8 @@ class OpenFile {
   virtual Status write(const void* /*command*/, size_t /*size*/) { return Error{EINVAL}; }
   /// Blocks as a system call does, and returns 0 or its errno. The thread may be cancelled here.
   virtual int wait() { return EAGAIN; }
+  /// The program is about to close one of the descriptors, and no lock of ours is held.
+  virtual void before_close() noexcept {}
 };
 
 /// Neither function holds a lock while an OpenFile runs or is destroyed. In a forked child, an
