@@ -20,6 +20,7 @@ add_subdirectory(runtime)
 add_subdirectory(uverbs)
 add_subdirectory(mlx4)
 add_subdirectory(mlx5)
+add_subdirectory(devx)
 add_subdirectory(cm)
 add_subdirectory(raw)
 

@@ -19,6 +19,7 @@ add_library(hcasim_sim STATIC
   format/work_request.cpp
   memory/fault_guard.cpp
   memory/host_memory.cpp
+  memory/key_changes.cpp
   memory/keys.cpp
   memory/payload.cpp
   memory/ring_arena.cpp
@@ -26,8 +27,10 @@ add_library(hcasim_sim STATIC
   mlx4/cqe.cpp
   mlx4/doorbell.cpp
   mlx4/wqe.cpp
+  mlx5/compressor.cpp
   mlx5/cqe.cpp
   mlx5/doorbell.cpp
+  mlx5/umr.cpp
   mlx5/wqe.cpp
   observe/publish.cpp
   observe/status_board.cpp
@@ -40,8 +43,11 @@ add_library(hcasim_sim STATIC
   queue/srq.cpp
   queue/uar.cpp
   scheduler.cpp
+  transport/atomics.cpp
+  transport/dc.cpp
   transport/framing.cpp
   transport/inbox.cpp
+  transport/local_operations.cpp
   transport/mapping.cpp
   transport/multicast.cpp
   transport/neighbours.cpp

@@ -69,7 +69,7 @@ void Engine::patrol(Nanos now, size_t queues) {
       next_patrol_ = now + kPatrolPeriod;
       return;
     }
-    qp->requester().audit().on_patrol();
+    qp->requester().on_patrol();
   }
 }
 

@@ -83,6 +83,7 @@ class Engine {
   Task scratch_task;
   /// Grows whenever a packet is acknowledged or a WQE completes.
   uint64_t progress = 0;
+  uint32_t dc_connections = 0;
   std::deque<Adapter> adapters;
   Channels channels{*this};
   /// Last, since it owns QPs.

@@ -27,7 +27,7 @@ class Decoder {
   Result<const hcasim_request*> decode(hcasim_family its_family, ibv_qp_type type, uint32_t qp,
                                        uint32_t index, Bytes wqe) {
     HCASIM_TRY(family, family_of(its_family));
-    HCASIM_TRY(service, service_of(type));
+    HCASIM_TRY(service, service_of(family, type));
     if (qp > 0xffffff) return Error{EINVAL, text("QP number {:#x} has more than 24 bits", qp)};
 
     result_ = {};
@@ -61,13 +61,19 @@ class Decoder {
     result_.rkey = request_.rkey;
     if (request_.operation == Operation::FetchAdd) {
       result_.compare_add = request_.swap_or_add;
+      result_.field_boundary = request_.masks.swap_or_boundary;
     } else {
+      result_.compare_mask = request_.masks.compare;
+      result_.swap_mask = request_.masks.swap_or_boundary;
       result_.compare_add = request_.compare;
       result_.swap = request_.swap_or_add;
     }
     result_.remote_srqn = request_.remote_srq;
     result_.remote_qpn = request_.remote_qp;
     result_.remote_qkey = request_.qkey;
+    result_.wqe_opcode = request_.opcode;
+    result_.dc_key = request_.dc_key;
+    result_.dc_stream = request_.stream;
     result_.ah_attr = attributes_of(request_.destination);
 
     if (request_.operation == Operation::BindWindow) {

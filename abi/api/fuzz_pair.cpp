@@ -72,7 +72,7 @@ class Pair : public hcasim_pair {
 
 Result<hcasim_pair*> create_pair(hcasim_family its_family, ibv_qp_type type, size_t buffer_size) {
   HCASIM_TRY(family, family_of(its_family));
-  HCASIM_TRY(service, service_of(type));
+  HCASIM_TRY(service, service_of(family, type));
   if (buffer_size == 0 || buffer_size > sim::kMaxMessageSize) {
     return Error{EINVAL,
                  text("a buffer has 1 to {} bytes, not {}", sim::kMaxMessageSize, buffer_size)};

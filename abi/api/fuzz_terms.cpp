@@ -1,6 +1,6 @@
 #include "abi/api/fuzz_terms.hpp"
 
-#include <infiniband/mlx5dv.h>
+#include "sim/mlx5/layout.hpp"
 
 namespace hcasim::abi {
 namespace {
@@ -14,8 +14,12 @@ ibv_wc_opcode completed_opcode(uint8_t wqe_opcode) {
     case MLX5_OPCODE_RDMA_WRITE:
     case MLX5_OPCODE_RDMA_WRITE_IMM: return IBV_WC_RDMA_WRITE;
     case MLX5_OPCODE_RDMA_READ: return IBV_WC_RDMA_READ;
+    case MLX5_OPCODE_ATOMIC_MASKED_CS:
     case MLX5_OPCODE_ATOMIC_CS: return IBV_WC_COMP_SWAP;
+    case MLX5_OPCODE_ATOMIC_MASKED_FA:
     case MLX5_OPCODE_ATOMIC_FA: return IBV_WC_FETCH_ADD;
+    case sim::mlx5::kDumpOpcode:
+    case MLX5_OPCODE_MMO:
     case MLX5_OPCODE_NOP: return IBV_WC_DRIVER1;
     // A pair has no windows, so a bind or an invalidation never succeeds.
     default: return IBV_WC_SEND;
@@ -30,7 +34,8 @@ Result<sim::Family> family_of(hcasim_family family) {
   return Error{EINVAL, text("family {} is neither HCASIM_MLX4 nor HCASIM_MLX5", int{family})};
 }
 
-Result<sim::Service> service_of(ibv_qp_type type) {
+Result<sim::Service> service_of(sim::Family family, ibv_qp_type type) {
+  if (type == IBV_QPT_DRIVER && family == sim::Family::Mlx5) return sim::Service::Dc;
   switch (type) {
     case IBV_QPT_RC: return sim::Service::Rc;
     case IBV_QPT_UC: return sim::Service::Uc;
@@ -38,7 +43,7 @@ Result<sim::Service> service_of(ibv_qp_type type) {
     case IBV_QPT_XRC_SEND: return sim::Service::Xrc;
     default:
       return Error{EINVAL, text("QP type {} is none of IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD and "
-                                "IBV_QPT_XRC_SEND",
+                                "IBV_QPT_XRC_SEND, nor IBV_QPT_DRIVER on mlx5",
                                 int{type})};
   }
 }
@@ -62,7 +67,7 @@ ibv_wr_opcode opcode_of(const sim::WorkRequest& request) {
     case Operation::FetchAdd: return IBV_WR_ATOMIC_FETCH_AND_ADD;
     case Operation::BindWindow: return IBV_WR_BIND_MW;
     case Operation::Invalidate: return IBV_WR_LOCAL_INV;
-    case Operation::Nop: break;
+    default: break;
   }
   return HCASIM_WR_NOP;
 }

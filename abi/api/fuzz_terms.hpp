@@ -26,7 +26,7 @@ inline Bytes bytes_at(const void* start, size_t size) {
 }
 
 Result<sim::Family> family_of(hcasim_family family);
-Result<sim::Service> service_of(ibv_qp_type type);
+Result<sim::Service> service_of(sim::Family family, ibv_qp_type type);
 
 /// Points into `detail`.
 hcasim_violation violation_of(sim::Rule rule, const std::string& detail);

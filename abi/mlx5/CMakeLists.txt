@@ -1,1 +1,1 @@
-target_sources(hcasim_abi PRIVATE mlx5_vendor.cpp uars.cpp)
+target_sources(hcasim_abi PRIVATE memory_methods.cpp mlx5_vendor.cpp uars.cpp)

@@ -3,7 +3,10 @@
 #include <infiniband/mlx5dv.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 
+#include "abi/devx/firmware.hpp"
+#include "abi/mlx5/memory_methods.hpp"
 #include "abi/mlx5/uars.hpp"
+#include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/context.hpp"
 #include "sim/format/segments.hpp"
 
@@ -12,13 +15,50 @@ namespace {
 
 using Layout = sim::ReceiveQueue::Layout;
 
-constexpr uint16_t kMaxSendWqeSize = 1024;
-constexpr uint16_t kMaxReceiveWqeSize = 512;
 constexpr uint32_t kCacheLineSize = 64;
 constexpr uint32_t kUserIndexMask = 0xffffff;
 
 /// The data fills the half of the CQE that its fields do not need.
 uint32_t scatter_size(const sim::Cq& cq) { return cq.config().ring.stride / 2; }
+
+/// Only a port of an embedded switch has anything to tell.
+Status query_switch_port(const Call& call) {
+  HCASIM_TRY(port, call.value(MLX5_IB_ATTR_QUERY_PORT_PORT_NUM));
+  if (port != sim::kPortNumber) return Error{EINVAL};
+  return call.output(MLX5_IB_ATTR_QUERY_PORT, {});
+}
+
+Result<sim::mlx5::MiniCqeFormat> mini_cqe_format(uint8_t format) {
+  using sim::mlx5::MiniCqeFormat;
+  switch (format) {
+    case MLX5_IB_CQE_RES_FORMAT_HASH: return MiniCqeFormat::Hash;
+    case MLX5_IB_CQE_RES_FORMAT_CSUM: return MiniCqeFormat::Checksum;
+    case MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX: return MiniCqeFormat::ChecksumAndStride;
+    default: return Error{EINVAL};
+  }
+}
+
+Status plan_dc(const mlx5_ib_create_qp& request, sim::QpConfig& config) {
+  const uint32_t type = request.flags & (MLX5_QP_FLAG_TYPE_DCI | MLX5_QP_FLAG_TYPE_DCT);
+  if (type == MLX5_QP_FLAG_TYPE_DCT && config.srq != nullptr) {
+    config.dc_role = sim::DcRole::Target;
+    config.dc_key = request.access_key;
+    // A target scatters only into long CQEs.
+    const uint32_t size = scatter_size(*config.receive_cq);
+    if ((request.flags & MLX5_QP_FLAG_SCATTER_CQE) && size == sizeof(sim::CqeData))
+      config.responder_scatter_size = size;
+    return {};
+  }
+  if (type != MLX5_QP_FLAG_TYPE_DCI) return Error{EINVAL};
+  config.dc_role = sim::DcRole::Initiator;
+  if (request.flags & MLX5_QP_FLAG_DCI_STREAM) {
+    config.dc_streams_log2 = request.dci_streams.log_num_concurent;
+    config.dc_failed_streams_log2 = request.dci_streams.log_num_errored;
+  }
+  if (std::max(config.dc_streams_log2, config.dc_failed_streams_log2) > sim::kMaxDcStreamsLog2)
+    return Error{EINVAL};
+  return {};
+}
 
 class Mlx5Vendor final : public Vendor {
  public:
@@ -26,16 +66,16 @@ class Mlx5Vendor final : public Vendor {
 
   Status open(const Call& call) override {
     HCASIM_TRY(request, call.vendor_request<mlx5_ib_alloc_ucontext_req_v2>());
-    // As on an adapter without DEVX. ibv_open_device asks for it, and then tries without.
-    if (request.flags != 0 || request.comp_mask != 0) return Error{EOPNOTSUPP};
+    if ((request.flags & ~MLX5_IB_ALLOC_UCTX_DEVX) || request.comp_mask != 0)
+      return Error{EOPNOTSUPP};
     if (request.max_cqe_version < 1) return context_.not_modelled("CQE version 0");
 
     const sim::Profile& profile = context_.profile();
     mlx5_ib_alloc_ucontext_resp response{
         .qp_tab_size = profile.max_qp,
         .cache_line_size = kCacheLineSize,
-        .max_sq_desc_sz = kMaxSendWqeSize,
-        .max_rq_desc_sz = kMaxReceiveWqeSize,
+        .max_sq_desc_sz = kMlx5MaxSendWqeSize,
+        .max_rq_desc_sz = kMlx5MaxReceiveWqeSize,
         .max_send_wqebb = profile.max_qp_wr,
         .max_recv_wr = profile.max_qp_wr,
         .max_srq_recv_wr = profile.max_srq_wr + 1,
@@ -53,15 +93,26 @@ class Mlx5Vendor final : public Vendor {
     }
     HCASIM_CHECK(uars_.open(request, response));
     HCASIM_CHECK(start_clock(context_, MLX5_IB_MMAP_CORE_CLOCK << 8, MLX5_IB_MMAP_CLOCK_INFO << 8));
+    description_ = response;
     return call.respond_as_vendor(response);
   }
 
   Status describe_device(const Call& call) const override {
-    return call.respond_as_vendor(
-        mlx5_ib_query_device_resp{.response_length = sizeof(mlx5_ib_query_device_resp)});
+    mlx5_ib_query_device_resp response{.response_length = sizeof response};
+    response.cqe_comp_caps = {sim::kMaxCompressedCqes, MLX5_IB_CQE_RES_FORMAT_HASH |
+                                                           MLX5_IB_CQE_RES_FORMAT_CSUM |
+                                                           MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX};
+    response.flags = MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_COMP |
+                     MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD |
+                     MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT;
+    response.dci_streams_caps = {sim::kMaxDcStreamsLog2, sim::kMaxDcStreamsLog2};
+    return call.respond_as_vendor(response);
   }
 
-  std::span<const Method> methods() const override {
+  std::vector<std::span<const Method>> methods() const override {
+    static constexpr auto kQueryContext = std::to_array<uint16_t>(
+        {UVERBS_ATTR_QUERY_CONTEXT_NUM_COMP_VECTORS, UVERBS_ATTR_QUERY_CONTEXT_CORE_SUPPORT,
+         MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX});
     static constexpr auto kAllocate = std::to_array<uint16_t>(
         {MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, MLX5_IB_ATTR_UAR_OBJ_ALLOC_TYPE,
          MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH,
@@ -69,24 +120,36 @@ class Mlx5Vendor final : public Vendor {
     static constexpr auto kDestroy = std::to_array<uint16_t>({MLX5_IB_ATTR_UAR_OBJ_DESTROY_HANDLE});
     static constexpr std::array kMethods{
         Method{MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_ALLOC, kAllocate,
-               [](const Call& call) { return uars_of(call).allocate(call); }},
+               [](const Call& call) { return uars_of(call.context()).allocate(call); }},
         Method{MLX5_IB_OBJECT_UAR, MLX5_IB_METHOD_UAR_OBJ_DESTROY, kDestroy,
-               [](const Call& call) { return uars_of(call).destroy(call); }}};
-    return kMethods;
+               [](const Call& call) { return uars_of(call.context()).destroy(call); }},
+        Method{UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT, kQueryContext, query_context},
+        Method{UVERBS_OBJECT_DEVICE, MLX5_IB_METHOD_QUERY_PORT, kVendorAttributes<2>,
+               query_switch_port}};
+    return {kMethods, mlx5_memory_methods(), devx::methods()};
   }
+
+  Mlx5Uars& uars() { return uars_; }
 
   Status plan_cq(const Call& call, bool /*wants_timestamps*/, Plan<sim::CqConfig>& plan) override {
     HCASIM_TRY(request, call.vendor_request<mlx5_ib_create_cq>(offsetof(mlx5_ib_create_cq, flags)));
     if (request.cqe_size != sizeof(mlx5_cqe64) && request.cqe_size != 2 * sizeof(mlx5_cqe64)) {
       return Error{EINVAL};
     }
-    uint16_t known_flags = MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX;
+    uint16_t known_flags =
+        MLX5_IB_CREATE_CQ_FLAGS_UAR_PAGE_INDEX | MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD;
     if (context_.profile().real_time_timestamps)
       known_flags |= MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS;
-    if (request.cqe_comp_en != 0 || (request.flags & ~known_flags)) return Error{EOPNOTSUPP};
+    if (request.flags & ~known_flags) return Error{EOPNOTSUPP};
 
     sim::CqConfig& config = plan.config;
     config.ring.stride = request.cqe_size;
+    config.padded = request.flags & MLX5_IB_CREATE_CQ_FLAGS_CQE_128B_PAD;
+    if (config.padded && request.cqe_size == sizeof(mlx5_cqe64)) return Error{EOPNOTSUPP};
+    if (request.cqe_comp_en == 1) {
+      HCASIM_TRY(format, mini_cqe_format(request.cqe_comp_res_format));
+      config.compression = format;
+    }
     HCASIM_CHECK(context_.pin(config.ring, request.buf_addr));
     HCASIM_TRY(record, context_.pin_record(request.db_addr, 2));
     HCASIM_TRY(lease, uars_.for_cq(request));
@@ -112,7 +175,10 @@ class Mlx5Vendor final : public Vendor {
     constexpr uint32_t kKnownFlags = MLX5_QP_FLAG_SIGNATURE | MLX5_QP_FLAG_SCATTER_CQE |
                                      MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_BFREG_INDEX |
                                      MLX5_QP_FLAG_UAR_PAGE_INDEX;
-    if (request.flags & ~kKnownFlags) return Error{EOPNOTSUPP};
+    constexpr uint32_t kDcFlags =
+        MLX5_QP_FLAG_TYPE_DCI | MLX5_QP_FLAG_TYPE_DCT | MLX5_QP_FLAG_DCI_STREAM;
+    const bool is_dc = plan.config.service == sim::Service::Dc;
+    if (request.flags & ~(kKnownFlags | (is_dc ? kDcFlags : 0))) return Error{EOPNOTSUPP};
     if (request.uidx & ~kUserIndexMask) return Error{EINVAL};
 
     sim::QpConfig& config = plan.config;
@@ -122,13 +188,16 @@ class Mlx5Vendor final : public Vendor {
       return Error{EOPNOTSUPP};
     }
     config.user_index = request.uidx;
+    if (is_dc) HCASIM_CHECK(plan_dc(request, config));
+    if (config.dc_role == sim::DcRole::Target) return call.output(UVERBS_ATTR_UHW_OUT, {});
     HCASIM_CHECK(place_rings(request, core, config));
     if (request.flags & MLX5_QP_FLAG_SCATTER_CQE) {
       const bool is_rc = config.service == sim::Service::Rc;
       if (is_rc || config.service == sim::Service::Uc) {
         config.responder_scatter_size = scatter_size(*config.receive_cq);
       }
-      if (is_rc && (core.sq_sig_all || (request.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE))) {
+      if ((is_rc || is_dc) &&
+          (core.sq_sig_all || (request.flags & MLX5_QP_FLAG_ALLOW_SCATTER_CQE))) {
         config.requester_scatter_size = scatter_size(*config.send_cq);
       }
     }
@@ -149,8 +218,11 @@ class Mlx5Vendor final : public Vendor {
   }
 
  private:
-  static Mlx5Uars& uars_of(const Call& call) {
-    return static_cast<Mlx5Vendor&>(call.context().vendor()).uars_;
+  /// For ibv_import_device.
+  static Status query_context(const Call& call) {
+    HCASIM_CHECK(describe_context(call));
+    return call.output_value(MLX5_IB_ATTR_QUERY_CONTEXT_RESP_UCTX,
+                             static_cast<Mlx5Vendor&>(call.context().vendor()).description_);
   }
 
   bool is_ring_length(uint32_t count) const {
@@ -163,7 +235,7 @@ class Mlx5Vendor final : public Vendor {
     const bool has_signature = request.flags & MLX5_QP_FLAG_SIGNATURE;
     sim::Ring receive_ring;
     if (core.max_recv_wr > 0 && request.rq_wqe_count > 0) {
-      if (request.rq_wqe_shift >= std::bit_width(kMaxReceiveWqeSize)) return Error{EINVAL};
+      if (request.rq_wqe_shift >= std::bit_width(kMlx5MaxReceiveWqeSize)) return Error{EINVAL};
       receive_ring = {.count = request.rq_wqe_count, .stride = 1U << request.rq_wqe_shift};
       if (receive_ring.stride < sim::kSegmentSize) return Error{EINVAL};
     }
@@ -187,9 +259,14 @@ class Mlx5Vendor final : public Vendor {
 
   Context& context_;
   Mlx5Uars uars_;
+  mlx5_ib_alloc_ucontext_resp description_{};
 };
 
 }  // namespace
+
+Mlx5Uars& uars_of(const Context& context) {
+  return static_cast<Mlx5Vendor&>(context.vendor()).uars();
+}
 
 std::unique_ptr<Vendor> make_mlx5_vendor(Context& context) {
   return std::make_unique<Mlx5Vendor>(context);

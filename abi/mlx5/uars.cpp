@@ -28,6 +28,7 @@ constexpr uint64_t kMaxDynamicUars = 4096;
 
 Result<std::shared_ptr<UarObject>> Mlx5Uars::map(std::initializer_list<Page> pages) {
   auto object = std::make_shared<UarObject>(context_.adapter());
+  object->uar.page = pages.begin()->offset;
   for (const auto [page, has_blue_flame] : pages) {
     HCASIM_TRY(mapping, context_.map_page(page));
     std::byte* const base = sim::bytes_of(mapping);
@@ -119,6 +120,12 @@ Result<Mlx5Uars::Lease> Mlx5Uars::lease_added(uint32_t index) {
   if (auto lease = lease_allocated(page)) return lease;
   HCASIM_TRY(object, map({{page, true}}));
   return Lease{&object->uar, object};
+}
+
+Result<uint32_t> Mlx5Uars::keep_added(uint32_t index) {
+  HCASIM_TRY(lease, lease_added(index));
+  kept_.insert(lease.holder);
+  return lease.uar->page;
 }
 
 // Register 0 is the last resort, and has no BlueFlame. The last few each serve a single QP, for

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include <rdma/mlx5-abi.h>
@@ -9,6 +10,9 @@
 #include "abi/uverbs/vendor.hpp"
 
 namespace hcasim::abi {
+
+inline constexpr uint16_t kMlx5MaxSendWqeSize = 1024;
+inline constexpr uint16_t kMlx5MaxReceiveWqeSize = 512;
 
 /// The UARs of an mlx5 context. Each has two BlueFlame registers, of two halves.
 ///
@@ -37,6 +41,10 @@ class Mlx5Uars {
 
   Result<Lease> for_cq(const mlx5_ib_create_cq& request);
   Result<Lease> for_qp(const mlx5_ib_create_qp& request);
+  /// By the id that a DEVX mailbox has.
+  Result<Lease> lease_allocated(uint32_t page);
+  /// Among static UARs, gives the id of the one that libmlx5 has mapped for DEVX.
+  Result<uint32_t> keep_added(uint32_t index);
 
  private:
   struct Page {
@@ -48,7 +56,6 @@ class Mlx5Uars {
   bool is_static() const { return !static_registers_.empty(); }
   /// A UAR that the program may map at any of these page offsets.
   Result<std::shared_ptr<UarObject>> map(std::initializer_list<Page> pages);
-  Result<Lease> lease_allocated(uint32_t page);
   Result<Lease> lease_added(uint32_t index);
   Lease lease_static();
 
@@ -58,6 +65,10 @@ class Mlx5Uars {
   /// One owner for each register, whose other owners are the QPs that use it.
   std::vector<std::shared_ptr<std::shared_ptr<UarObject>>> static_registers_;
   size_t exclusive_registers_ = 0;
+  std::set<std::shared_ptr<void>> kept_;
 };
+
+/// Of an open mlx5 context.
+Mlx5Uars& uars_of(const Context& context);
 
 }  // namespace hcasim::abi

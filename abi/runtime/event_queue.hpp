@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "abi/libc/descriptors.hpp"
+#include "abi/runtime/backlog.hpp"
 #include "sim/base/descriptor.hpp"
 
 namespace hcasim::abi {
@@ -14,7 +15,9 @@ class Runtime;
 /// The kernel's side of a completion channel or of a context's asynchronous events.
 ///
 /// The program gets one end of a socket pair, so read, O_NONBLOCK and epoll need no hook.
-class EventQueue final : public OpenFile, public std::enable_shared_from_this<EventQueue> {
+class EventQueue final : public OpenFile,
+                         public Backlog,
+                         public std::enable_shared_from_this<EventQueue> {
  public:
   /// The program's handle of the object, then for an asynchronous event its type.
   using Event = std::array<uint64_t, 2>;
@@ -28,8 +31,7 @@ class EventQueue final : public OpenFile, public std::enable_shared_from_this<Ev
   void push(const Event& event);
   /// Takes back the unread events of one object, and returns how many there were.
   uint32_t retract(uint64_t handle);
-  /// Writes what did not fit before. False if some is still left.
-  bool flush();
+  bool flush() override;
 
  private:
   void take_back_unread();

@@ -4,7 +4,6 @@
 
 #include <thread>
 
-#include "abi/runtime/event_queue.hpp"
 #include "abi/runtime/simulator.hpp"
 
 namespace hcasim::abi {
@@ -66,8 +65,8 @@ void Runtime::settle() {
 }
 
 bool Runtime::tick(size_t queues) {
-  std::erase_if(backlogged_, [](const std::weak_ptr<EventQueue>& waiting) {
-    const std::shared_ptr<EventQueue> queue = waiting.lock();
+  std::erase_if(backlogged_, [](const std::weak_ptr<Backlog>& waiting) {
+    const std::shared_ptr<Backlog> queue = waiting.lock();
     return !queue || queue->flush();
   });
   return engine_.tick(queues);

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "abi/libc/process.hpp"
+#include "abi/runtime/backlog.hpp"
 #include "abi/runtime/device_thread.hpp"
 #include "abi/runtime/engine_lock.hpp"
 #include "sim/engine.hpp"
 
 namespace hcasim::abi {
 
-class EventQueue;
 class Simulator;
 
 /// How many objects of each kind a runtime has on one adapter.
@@ -21,6 +21,8 @@ struct Usage {
   uint32_t cqs = 0;
   uint32_t qps = 0;
   uint32_t srqs = 0;
+  /// In bytes.
+  uint32_t device_memory = 0;
 };
 
 /// An engine, its lock, and all who drive it: the device thread and threads of the program that
@@ -57,7 +59,7 @@ class Runtime {
   sim::Engine& engine() { return engine_; }
   Usage& usage(size_t adapter) { return usage_[adapter]; }
   /// For a queue whose descriptor is full.
-  void flush_later(std::weak_ptr<EventQueue> queue) { backlogged_.push_back(std::move(queue)); }
+  void flush_later(std::weak_ptr<Backlog> queue) { backlogged_.push_back(std::move(queue)); }
   /// The engine's tick, and ours.
   bool tick(size_t queues = sim::Engine::kQueuesPerTick);
 
@@ -79,7 +81,7 @@ class Runtime {
   EngineLock lock_;
   sim::Engine engine_;
   std::vector<Usage> usage_;
-  std::vector<std::weak_ptr<EventQueue>> backlogged_;
+  std::vector<std::weak_ptr<Backlog>> backlogged_;
   uint32_t assists_ = 0;
   DeviceThread thread_{*this};
 };

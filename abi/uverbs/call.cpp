@@ -73,16 +73,22 @@ Status Call::set_value(uint16_t id, uint64_t value) const {
   return copy_user(&original_of(*attribute)->data, &value, sizeof value);
 }
 
+Result<std::vector<std::byte>> Call::bytes(uint16_t id) const {
+  const ib_uverbs_attr* const attribute = find(id);
+  if (attribute == nullptr) return Error{EINVAL};
+  std::vector<std::byte> copy(attribute->len);
+  const bool is_inline = attribute->len <= sizeof attribute->data;
+  HCASIM_CHECK(copy_user(copy.data(),
+                         is_inline ? &attribute->data : reinterpret_cast<void*>(attribute->data),
+                         copy.size()));
+  return copy;
+}
+
 Status Call::copy_in(uint16_t id, void* to, size_t size, size_t least) const {
   if (size_of(id) < least) return Error{id == UVERBS_ATTR_UHW_IN ? EINVAL : ENOSPC};
-  const ib_uverbs_attr* const attribute = find(id);
-  if (attribute == nullptr) return {};
+  if (!has(id)) return {};
 
-  std::vector<std::byte> bytes(attribute->len);
-  const bool is_inline = attribute->len <= sizeof attribute->data;
-  HCASIM_CHECK(copy_user(bytes.data(),
-                         is_inline ? &attribute->data : reinterpret_cast<void*>(attribute->data),
-                         bytes.size()));
+  HCASIM_TRY(bytes, this->bytes(id));
   // A newer library may know more fields, as long as it does not use them.
   const auto known_end = bytes.begin() + static_cast<ptrdiff_t>(std::min(size, bytes.size()));
   if (std::any_of(known_end, bytes.end(), [](std::byte byte) { return byte != std::byte{}; })) {

@@ -42,12 +42,15 @@ class Call {
   /// Refuses what Linux refuses: a repeated attribute, or an unknown one that is mandatory.
   Status check_attributes(std::span<const uint16_t> known) const;
 
+  bool has(uint16_t id) const { return find(id) != nullptr; }
   /// 0 if the attribute is absent.
   size_t size_of(uint16_t id) const;
   /// A number, a handle or a descriptor.
   Result<uint64_t> value(uint16_t id) const;
   Status set_value(uint16_t id, uint64_t value) const;
 
+  /// All of a buffer, which must be there.
+  Result<std::vector<std::byte>> bytes(uint16_t id) const;
   /// A buffer of at least `least` bytes. What a shorter one lacks is zero.
   template <class T>
   CopiedIn<T> input(uint16_t id, size_t least = sizeof(T)) const {
@@ -93,6 +96,19 @@ class Call {
 };
 
 using Handler = Status (*)(const Call&);
+
+/// The ids of a method whose attributes are numbered in a row.
+template <uint16_t kFirst, size_t kCount>
+inline constexpr std::array<uint16_t, kCount> kAttributesFrom = [] {
+  std::array<uint16_t, kCount> ids{};
+  for (size_t i = 0; i < kCount; ++i) ids[i] = kFirst + i;
+  return ids;
+}();
+template <size_t kCount>
+inline constexpr std::span<const uint16_t> kCoreAttributes = kAttributesFrom<0, kCount>;
+template <size_t kCount>
+inline constexpr std::span<const uint16_t> kVendorAttributes =
+    kAttributesFrom<1 << UVERBS_ID_NS_SHIFT, kCount>;
 
 /// A native method of the ioctl interface.
 struct Method {

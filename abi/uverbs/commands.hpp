@@ -20,6 +20,8 @@ Status create_ah(const Call& call);
 Status destroy_ah(const Call& call);
 
 // device_commands.cpp
+/// What an open and an import are both told.
+Status describe_context(const Call& call);
 Status get_context(const Call& call);
 Status alloc_async_event(const Call& call);
 Status query_device(const Call& call);

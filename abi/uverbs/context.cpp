@@ -52,9 +52,9 @@ Result<Descriptor> Context::open_async_events() {
     HCASIM_TRY(queue, EventQueue::create(*runtime_, sizeof(ib_uverbs_async_event_desc)));
     async_events_ = std::move(queue);
     adapter().listeners.push_back(this);
-    // This is the last thing that libibverbs asks for when it opens a device.
-    provider_.adopt(*this);
   }
+  // This is the last thing that libibverbs asks for when it opens or imports a device.
+  if (std::exchange(provider_is_new_, false)) provider_.adopt(*this);
   return async_events_->open_for_program();
 }
 
@@ -62,8 +62,8 @@ void Context::on_async_event(ibv_event_type event) {
   async_events_of(event == IBV_EVENT_DEVICE_FATAL ? 0 : sim::kPortNumber).push(event);
 }
 
-Result<sim::Mapping> Context::map_page(uint64_t page) {
-  return pages_.map(page * sim::page_size(), sim::page_size());
+Result<sim::Mapping> Context::map_pages(uint64_t first, size_t size) {
+  return pages_.map(first * sim::page_size(), size);
 }
 
 Status Context::pin(sim::Ring& ring, uint64_t address) const {

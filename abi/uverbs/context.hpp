@@ -36,13 +36,21 @@ class Context final : public OpenFile, sim::EventSink {
   bool is_open() const { return vendor_ != nullptr; }
   Vendor& vendor() const { return *vendor_; }
   const Provider& provider() const { return provider_; }
-  void set_provider(const Provider& provider) { provider_ = provider; }
+  /// Once for the open, and again for each import.
+  void set_provider(const Provider& provider) {
+    provider_ = provider;
+    provider_is_new_ = true;
+  }
 
   /// The descriptor is for the program. The first queue gets the events of all objects.
   Result<Descriptor> open_async_events();
   EventStream async_events_of(uint64_t user_handle) const { return {async_events_, user_handle}; }
 
-  Result<sim::Mapping> map_page(uint64_t page);
+  Result<sim::Mapping> map_page(uint64_t page) { return map_pages(page, sim::page_size()); }
+  Result<sim::Mapping> map_pages(uint64_t first, size_t size);
+  void discard_pages(uint64_t first, size_t size) {
+    pages_.discard(first * sim::page_size(), size);
+  }
   /// Completes `ring`, whose shape is known, with the memory at `address`.
   Status pin(sim::Ring& ring, uint64_t address) const;
   Result<sim::QueueMemory> pin_record(uint64_t address, size_t words) const;
@@ -60,6 +68,7 @@ class Context final : public OpenFile, sim::EventSink {
   size_t index_;
   sim::SharedFile pages_;
   Provider provider_;
+  bool provider_is_new_ = false;
   std::shared_ptr<EventQueue> async_events_;
   std::unique_ptr<Vendor> vendor_;
   ObjectTable objects_;

@@ -36,8 +36,9 @@ Status make_cq(const Call& call, const ib_uverbs_ex_create_cq& request) {
        .events = object.get()}};
   HCASIM_CHECK(context.vendor().plan_cq(
       call, request.flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION, plan));
-  object->doorbell = plan.doorbell;
+  object->dependencies = {plan.doorbell};
   HCASIM_CHECK(object->cq.emplace(context.adapter(), plan.config).activate());
+  context.objects().enrol(object->cq->number(), object);
 
   HCASIM_CHECK(call.respond_as_vendor(object->cq->number()));
   ib_uverbs_ex_create_cq_resp response{};

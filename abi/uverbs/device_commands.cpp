@@ -90,6 +90,17 @@ void describe_ethernet(const Context& context, ib_uverbs_query_port_resp& port) 
   port.flags = IBV_QPF_GRH_REQUIRED;
 }
 
+void describe_mlx5_memory(ib_uverbs_ex_query_device_resp& response) {
+  constexpr uint32_t kWithSrq = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE |
+                                IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC |
+                                IBV_ODP_SUPPORT_SRQ_RECV;
+  response.odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
+  response.odp_caps.per_transport_caps.rc_odp_caps = kWithSrq | IBV_ODP_SUPPORT_RECV;
+  response.odp_caps.per_transport_caps.ud_odp_caps = IBV_ODP_SUPPORT_SEND;
+  response.xrc_odp_caps = kWithSrq;
+  response.max_dm_size = sim::kDeviceMemorySize;
+}
+
 Status check_no_flags(const Call& call, uint16_t id) {
   HCASIM_TRY(flags, call.value(id));
   if (flags != 0) return Error{EINVAL};
@@ -103,10 +114,16 @@ uint32_t completion_vectors() {
   return vectors;
 }
 
-Status get_context(const Call& call) {
+Status describe_context(const Call& call) {
+  static_assert(int{UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT} ==
+                int{UVERBS_ATTR_QUERY_CONTEXT_CORE_SUPPORT});
   HCASIM_CHECK(call.output_value(UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS, completion_vectors()));
-  HCASIM_CHECK(call.output_value(UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT,
-                                 uint64_t{IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS}));
+  return call.output_value(UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT,
+                           uint64_t{IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS});
+}
+
+Status get_context(const Call& call) {
+  HCASIM_CHECK(describe_context(call));
   return call.context().open(call);
 }
 
@@ -125,6 +142,7 @@ Status query_device(const Call& call) {
   response.timestamp_mask = context.profile().timestamp_mask;
   response.hca_core_clock = context.profile().core_clock_khz;
   response.device_cap_flags_ex = response.base.device_cap_flags;
+  if (context.profile().family == sim::Family::Mlx5) describe_mlx5_memory(response);
   HCASIM_CHECK(call.respond(response));
   return context.vendor().describe_device(call);
 }

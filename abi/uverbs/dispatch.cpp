@@ -140,7 +140,9 @@ Status dispatch(const Call& call) {
   }
   const Method* method = find_method(kMethods, call.header());
   if (method == nullptr && context.is_open()) {
-    method = find_method(context.vendor().methods(), call.header());
+    for (const std::span<const Method> table : context.vendor().methods()) {
+      if (method == nullptr) method = find_method(table, call.header());
+    }
   }
   if (method == nullptr) return Error{EPROTONOSUPPORT};
   HCASIM_CHECK(call.check_attributes(method->attributes));

@@ -11,20 +11,6 @@ namespace {
 
 using Kind = sim::MemoryKey::Kind;
 
-struct KeyObject : Object {
-  Status activate(Context& context) {
-    HCASIM_CHECK(quota.take(context.usage().keys, context.profile().max_mr));
-    key.pd = pd->number();
-    return context.engine().keys.add(key);
-  }
-
-  Quota quota;
-  std::shared_ptr<PdObject> pd;
-  sim::MemoryKey key;
-};
-
-struct MrObject : KeyObject {};
-
 struct MwObject : KeyObject {
   explicit MwObject(sim::KeyTable& its_keys) : keys(its_keys) {}
   ~MwObject() override { keys.unbind(key); }
@@ -32,19 +18,16 @@ struct MwObject : KeyObject {
   sim::KeyTable& keys;
 };
 
-Status check_access(uint32_t access) {
-  constexpr uint32_t kKnown = (IBV_ACCESS_HUGETLB * 2 - 1) | IBV_ACCESS_OPTIONAL_RANGE;
-  constexpr uint32_t kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-  if ((access & ~kKnown) || ((access & kRemoteChange) && !(access & IBV_ACCESS_LOCAL_WRITE))) {
-    return Error{EINVAL};
-  }
-  // As on an adapter without on-demand paging.
-  if (access & IBV_ACCESS_ON_DEMAND) return Error{EOPNOTSUPP};
-  return {};
-}
-
 Status pin_region(uint64_t start, uint64_t length, uint64_t iova, uint32_t access) {
   if (start % sim::page_size() != iova % sim::page_size()) return Error{EINVAL};
+  if (access & IBV_ACCESS_ON_DEMAND) {
+    // The implicit region is the whole address space.
+    const bool is_implicit = start == 0 && length == UINT64_MAX && iova == 0;
+    if (is_implicit && (access & IBV_ACCESS_HUGETLB)) return Error{EINVAL};
+    if (!is_implicit && (length == 0 || !fits(start, length, UINT64_MAX - sim::page_size())))
+      return Error{EINVAL};
+    return {};
+  }
   return sim::pin_pages(start, length, access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND));
 }
 
@@ -85,11 +68,29 @@ Result<uint64_t> name_domain(const Context& context, const ib_uverbs_open_xrcd& 
 
 }  // namespace
 
-Status alloc_pd(const Call& call) {
-  Context& context = call.context();
+Status check_access(const Context& context, uint32_t access) {
+  constexpr uint32_t kKnown = (IBV_ACCESS_HUGETLB * 2 - 1) | IBV_ACCESS_OPTIONAL_RANGE;
+  constexpr uint32_t kRemoteChange = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+  if ((access & ~kKnown) || ((access & kRemoteChange) && !(access & IBV_ACCESS_LOCAL_WRITE))) {
+    return Error{EINVAL};
+  }
+  if ((access & IBV_ACCESS_ON_DEMAND) && context.profile().family == sim::Family::Mlx4) {
+    return Error{EOPNOTSUPP};
+  }
+  return {};
+}
+
+Result<std::shared_ptr<PdObject>> make_pd(Context& context) {
   auto pd = std::make_shared<PdObject>();
   HCASIM_CHECK(pd->quota.take(context.usage().pds, context.profile().max_pd));
   HCASIM_CHECK(pd->domain.number.take(context.engine().pds, pd->domain));
+  context.objects().enrol(pd->number(), pd);
+  return pd;
+}
+
+Status alloc_pd(const Call& call) {
+  Context& context = call.context();
+  HCASIM_TRY(pd, make_pd(context));
   HCASIM_CHECK(call.respond_as_vendor(pd->number()));
   return publish(call, pd, ib_uverbs_alloc_pd_resp{.pd_handle = context.objects().next_handle()});
 }
@@ -102,12 +103,13 @@ Status dealloc_pd(const Call& call) {
 Status reg_mr(const Call& call) {
   Context& context = call.context();
   HCASIM_TRY(request, call.request<ib_uverbs_reg_mr>());
-  HCASIM_CHECK(check_access(request.access_flags));
+  HCASIM_CHECK(check_access(context, request.access_flags));
   HCASIM_TRY(pd, context.objects().get<PdObject>(request.pd_handle));
   HCASIM_CHECK(pin_region(request.start, request.length, request.hca_va, request.access_flags));
 
   auto mr = std::make_shared<MrObject>();
-  mr->pd = pd;
+  mr->dependencies = {pd};
+  mr->key.pd = pd->number();
   mr->key.access = request.access_flags;
   mr->key.iova = request.hca_va;
   mr->key.length = request.length;
@@ -126,6 +128,8 @@ Status rereg_mr(const Call& call) {
   if (request.flags & ~IBV_REREG_MR_FLAGS_SUPPORTED) return Error{EOPNOTSUPP};
   HCASIM_TRY(mr, context.objects().get<MrObject>(request.mr_handle));
   sim::MemoryKey& key = mr->key;
+  const bool is_on_device = mr->dependencies.size() > 1;
+  if (is_on_device) return Error{EINVAL};
 
   if (!(request.flags & IBV_REREG_MR_CHANGE_ACCESS)) request.access_flags = key.access;
   if (!(request.flags & IBV_REREG_MR_CHANGE_TRANSLATION)) {
@@ -133,8 +137,8 @@ Status rereg_mr(const Call& call) {
     request.length = key.length;
     request.hca_va = key.iova;
   }
-  HCASIM_CHECK(check_access(request.access_flags));
-  std::shared_ptr<PdObject> pd = mr->pd;
+  HCASIM_CHECK(check_access(context, request.access_flags));
+  auto pd = std::static_pointer_cast<PdObject>(mr->dependencies.front());
   if (request.flags & IBV_REREG_MR_CHANGE_PD) {
     HCASIM_TRY(new_pd, context.objects().get<PdObject>(request.pd_handle));
     pd = new_pd;
@@ -150,7 +154,7 @@ Status rereg_mr(const Call& call) {
   }
   HCASIM_CHECK(call.respond(ib_uverbs_rereg_mr_resp{.lkey = key.key(), .rkey = key.key()}));
 
-  mr->pd = pd;
+  mr->dependencies = {pd};
   key.pd = pd->number();
   key.access = request.access_flags;
   key.iova = request.hca_va;
@@ -175,7 +179,8 @@ Status alloc_mw(const Call& call) {
   if (request.mw_type != IBV_MW_TYPE_1 && request.mw_type != IBV_MW_TYPE_2) return Error{EINVAL};
 
   auto mw = std::make_shared<MwObject>(context.engine().keys);
-  mw->pd = pd;
+  mw->dependencies = {pd};
+  mw->key.pd = pd->number();
   mw->key.kind = request.mw_type == IBV_MW_TYPE_1 ? Kind::WindowType1 : Kind::WindowType2;
   HCASIM_CHECK(mw->activate(context));
   return publish(

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <typeindex>
 #include <vector>
 
 #include "sim/base/result.hpp"
@@ -76,11 +78,25 @@ class ObjectTable {
     return {};
   }
 
+  /// Firmware commands name objects by the device's numbers instead of by handles.
+  template <class T>
+  void enrol(uint32_t number, const std::shared_ptr<T>& object) {
+    numbered_[{typeid(T), number}] = object;
+  }
+
+  /// Null if there is none.
+  template <class T>
+  std::shared_ptr<T> by_number(uint32_t number) const {
+    const auto found = numbered_.find({typeid(T), number});
+    return found != numbered_.end() ? std::static_pointer_cast<T>(found->second.lock()) : nullptr;
+  }
+
   void clear() { objects_.clear(); }
 
  private:
   std::vector<std::shared_ptr<Object>> objects_;
   std::vector<uint32_t> free_;
+  std::map<std::pair<std::type_index, uint32_t>, std::weak_ptr<Object>> numbered_;
 };
 
 }  // namespace hcasim::abi

@@ -21,6 +21,25 @@ struct PdObject : Object {
   uint32_t number() const { return domain.number.get(); }
 };
 
+Result<std::shared_ptr<PdObject>> make_pd(Context& context);
+
+struct KeyObject : Object {
+  Status activate(Context& context) {
+    HCASIM_CHECK(quota.take(context.usage().keys, context.profile().max_mr));
+    return context.engine().keys.add(key);
+  }
+
+  Quota quota;
+  /// The protection domain comes first.
+  std::vector<std::shared_ptr<void>> dependencies;
+  sim::MemoryKey key;
+};
+
+struct MrObject : KeyObject {};
+
+/// Of a region's IBV_ACCESS_* bits.
+Status check_access(const Context& context, uint32_t access);
+
 /// One process's hold on an XRC domain, whose name is the same in all.
 struct XrcdObject : Object {
   explicit XrcdObject(sim::Fabric& its_fabric) : fabric(its_fabric) {}
@@ -44,7 +63,7 @@ struct CqObject final : Object, sim::EventSink {
   Quota quota;
   EventStream async_events;
   EventStream completion_events;
-  std::shared_ptr<void> doorbell;
+  std::vector<std::shared_ptr<void>> dependencies;
   std::optional<sim::Cq> cq;
 };
 
@@ -55,7 +74,7 @@ struct SrqObject final : Object, sim::EventSink {
 
   Quota quota;
   EventStream async_events;
-  std::vector<std::shared_ptr<Object>> dependencies;
+  std::vector<std::shared_ptr<void>> dependencies;
   uint32_t max_sge = 0;
   std::optional<sim::Srq> srq;
 };
@@ -69,6 +88,8 @@ struct QpBody final : sim::EventSink, std::enable_shared_from_this<QpBody> {
   Quota quota;
   std::vector<EventStream*> listeners;
   std::vector<std::shared_ptr<void>> dependencies;
+  /// The DEVX counter set that it counts in.
+  std::shared_ptr<void> counters;
   ib_uverbs_ex_create_qp created_as{};
   /// The state that software last set or saw, by which Linux judges a transition.
   ibv_qp_state known_state = IBV_QPS_RESET;
@@ -89,6 +110,13 @@ struct QpObject : Object {
 template <class Response>
 Status publish(const Call& call, std::shared_ptr<Object> object, const Response& response) {
   HCASIM_CHECK(call.respond(response));
+  call.context().objects().add(std::move(object));
+  return {};
+}
+
+/// The same for a native method, whose attribute `id` takes the handle.
+inline Status adopt(const Call& call, uint16_t id, std::shared_ptr<Object> object) {
+  HCASIM_CHECK(call.set_value(id, call.context().objects().next_handle()));
   call.context().objects().add(std::move(object));
   return {};
 }

@@ -132,13 +132,12 @@ void free_ring(void* memory, void* context) {
   if (const auto ours = our_side_of(context)) ours->runtime().simulator().free_ring(memory);
 }
 
-void set_allocator(const Provider& provider, sim::Family family, void* (*allocate)(size_t, void*)) {
-  ibv_context* const context = &provider.context->context;
+void set_allocator(const Context& ours, ibv_context* context, void* (*allocate)(size_t, void*)) {
   const auto set = [&](auto attribute, auto allocators) {
     using Setter = int(ibv_context*, decltype(attribute), void*);
-    reinterpret_cast<Setter*>(provider.set_context_attr)(context, attribute, &allocators);
+    reinterpret_cast<Setter*>(ours.provider().set_context_attr)(context, attribute, &allocators);
   };
-  if (family == sim::Family::Mlx5) {
+  if (ours.profile().family == sim::Family::Mlx5) {
     set(MLX5DV_CTX_ATTR_BUF_ALLOCATORS, mlx5dv_ctx_allocators{allocate, free_ring, context});
   } else {
     set(MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, mlx4dv_ctx_allocators{allocate, free_ring, context});
@@ -150,7 +149,9 @@ void* allocate_ring(size_t size, void* context) {
   if (!ours) return nullptr;
   // A choice made since the device was opened holds from the next ring on.
   const sim::Family family = ours->profile().family;
-  if (program_chooses_ring_memory(family)) set_allocator(ours->provider(), family, nullptr);
+  if (program_chooses_ring_memory(family)) {
+    set_allocator(*ours, static_cast<ibv_context*>(context), nullptr);
+  }
   return ours->runtime().simulator().allocate_ring(size);
 }
 
@@ -170,7 +171,7 @@ void Provider::adopt(const Context& ours) const {
   Wrapped<query_rt_values>::wrap(context->query_rt_values);
 
   if (set_context_attr != nullptr && !program_chooses_ring_memory(family)) {
-    set_allocator(*this, family, allocate_ring);
+    set_allocator(ours, &context->context, allocate_ring);
   }
 }
 

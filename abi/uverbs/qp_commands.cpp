@@ -14,8 +14,9 @@ Result<sim::Service> service_of(const Context& context, uint8_t type) {
     case IBV_QPT_XRC_SEND:
     case IBV_QPT_XRC_RECV: return sim::Service::Xrc;
     case IBV_QPT_RAW_PACKET: return context.not_modelled("a raw packet QP");
-    // As on an adapter without DC, for which programs probe this way.
-    case IBV_QPT_DRIVER: return Error{EOPNOTSUPP};
+    case IBV_QPT_DRIVER:
+      if (context.profile().family == sim::Family::Mlx4) return Error{EOPNOTSUPP};
+      return sim::Service::Dc;
     default: return Error{EINVAL};
   }
 }
@@ -57,6 +58,8 @@ Status publish_qp(const Call& call, const std::shared_ptr<QpObject>& object) {
   ib_uverbs_ex_create_qp_resp response{};
   response.base.qp_handle = call.context().objects().next_handle();
   response.base.qpn = object->body->qp->number();
+  // A DC target comes to be in the firmware, and has a number, only when it moves to RTR.
+  if (object->body->qp->config().dc_role == sim::DcRole::Target) response.base.qpn = 0;
   if (sizes.qp_type == IBV_QPT_XRC_RECV && call.context().profile().family == sim::Family::Mlx4) {
     response.base.qpn |= kMlx4XrcTargetBit;
   }

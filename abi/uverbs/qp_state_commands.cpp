@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include <rdma/mlx5-abi.h>
+
 #include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/objects.hpp"
 #include "abi/uverbs/qp_transitions.hpp"
@@ -11,7 +13,7 @@
 namespace hcasim::abi {
 namespace {
 
-constexpr uint8_t kMtuLog2Bias = 7;
+using sim::kMtuLog2Bias;
 
 template <class... Args>
 Error invalid(fmt::format_string<const Args&...> format, const Args&... arguments) {
@@ -72,8 +74,8 @@ Result<ibv_qp_state> check_states(const QpBody& body, const ib_uverbs_modify_qp&
   if (std::max(from, to) > IBV_QPS_ERR) return invalid("there is no state {}", std::max(from, to));
   const auto assumed = static_cast<ibv_qp_state>(from);
   const auto next = static_cast<ibv_qp_state>(to);
-  HCASIM_CHECK(
-      check_transition(static_cast<ibv_qp_type>(body.created_as.qp_type), assumed, next, mask));
+  HCASIM_CHECK(check_transition(static_cast<ibv_qp_type>(body.created_as.qp_type),
+                                body.qp->config().dc_role, assumed, next, mask));
 
   if (next == IBV_QPS_RESET || next == IBV_QPS_ERR) return next;
   if (next == IBV_QPS_SQD && body.qp->adapter().profile().family == sim::Family::Mlx5) {
@@ -150,7 +152,8 @@ Status try_modify(const Context& context, QpBody& body, const ib_uverbs_modify_q
   }
   if (mask & IBV_QP_AV) {
     sim::AddressVector path = vector_of(request.dest);
-    HCASIM_CHECK(sim::resolve_path(context.adapter(), path));
+    // Only the source of a DC QP's path counts.
+    if (body.qp->service() != sim::Service::Dc || !path.global) HCASIM_CHECK(sim::resolve_path(context.adapter(), path));
     if (!sim::route(context.adapter(), path)) return Error{EINVAL};
     body.qp->attributes().path = path;
   }
@@ -163,6 +166,10 @@ Status try_modify(const Context& context, QpBody& body, const ib_uverbs_modify_q
 Status modify(const Call& call, const ib_uverbs_modify_qp& request) {
   HCASIM_TRY(object, call.context().objects().get<QpObject>(request.qp_handle));
   Status status = try_modify(call.context(), *object->body, request);
+  if (const sim::Qp& qp = *object->body->qp; status && qp.config().dc_role == sim::DcRole::Target) {
+    return call.respond_as_vendor(mlx5_ib_modify_qp_resp{
+        .response_length = sizeof(mlx5_ib_modify_qp_resp), .dctn = qp.number()});
+  }
   if (!status && !status.error().why.empty()) {
     object->body->qp->report(
         sim::broke(sim::Rule::QpModify, "ibv_modify_qp is refused: {}", status.error().why));
@@ -193,6 +200,12 @@ Status query_qp(const Call& call) {
   QpBody& body = *object->body;
   sim::Qp& qp = *body.qp;
   const sim::QpAttributes& attributes = qp.attributes();
+  if (qp.config().dc_role == sim::DcRole::Target) {
+    constexpr uint32_t kKnown = IBV_QP_STATE | IBV_QP_ACCESS_FLAGS | IBV_QP_PORT |
+                                IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU |
+                                IBV_QP_PKEY_INDEX;
+    if ((request.attr_mask & ~kKnown) || qp.state() != IBV_QPS_RTR) return Error{EINVAL};
+  }
   body.known_state = qp.state();
   const auto state = static_cast<uint8_t>(qp.state());
   const uint8_t port = qp.state() == IBV_QPS_RESET ? 0 : sim::kPortNumber;

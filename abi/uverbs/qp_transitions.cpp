@@ -41,6 +41,26 @@ constexpr std::array kTransitions{
     Transition{IBV_QPS_SQE, IBV_QPS_RTS, 0, IBV_QP_CUR_STATE | kAdmission},
 };
 
+constexpr std::array kInitiatorTransitions{
+    Transition{IBV_QPS_RESET, IBV_QPS_INIT, kPlace},
+    Transition{IBV_QPS_INIT, IBV_QPS_INIT, 0, kPlace},
+    Transition{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_PATH_MTU, IBV_QP_PKEY_INDEX | IBV_QP_AV},
+    Transition{IBV_QPS_RTR, IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | kRequester,
+               IBV_QP_MIN_RNR_TIMER},
+    Transition{IBV_QPS_RTS, IBV_QPS_RTS, 0, IBV_QP_MIN_RNR_TIMER},
+};
+
+constexpr std::array kTargetTransitions{
+    Transition{IBV_QPS_RESET, IBV_QPS_INIT, kPlace | IBV_QP_ACCESS_FLAGS},
+    Transition{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QP_MIN_RNR_TIMER | IBV_QP_AV | IBV_QP_PATH_MTU},
+};
+
+std::span<const Transition> transitions_of(sim::DcRole role) {
+  if (role == sim::DcRole::Initiator) return kInitiatorTransitions;
+  if (role == sim::DcRole::Target) return kTargetTransitions;
+  return kTransitions;
+}
+
 uint32_t attributes_of(ibv_qp_type type) {
   constexpr uint32_t kAll = kPlace | IBV_QP_SQ_PSN | IBV_QP_CUR_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY;
   constexpr uint32_t kConnected = kAll | kConnection | kMigration | IBV_QP_ACCESS_FLAGS;
@@ -87,24 +107,27 @@ std::string names_of(uint32_t mask) {
 
 }  // namespace
 
-Status check_transition(ibv_qp_type type, ibv_qp_state from, ibv_qp_state to, uint32_t mask) {
+Status check_transition(ibv_qp_type type, sim::DcRole role, ibv_qp_state from, ibv_qp_state to,
+                        uint32_t mask) {
   const auto refuse = [&](const std::string& why) {
     return Error{EINVAL, text("{} to {} {}", name_of(from), name_of(to), why)};
   };
 
   Transition transition{from, to};
   const bool is_exit = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
-  if (!is_exit) {
-    const auto* const found = std::ranges::find_if(
-        kTransitions, [&](const Transition& each) { return each.from == from && each.to == to; });
-    if (found == kTransitions.end()) return refuse("is no transition");
+  if (!is_exit || role == sim::DcRole::Target) {
+    const std::span<const Transition> table = transitions_of(role);
+    const auto found = std::ranges::find_if(
+        table, [&](const Transition& each) { return each.from == from && each.to == to; });
+    if (found == table.end()) return refuse("is no transition");
     transition = *found;
   }
 
   uint32_t existing = attributes_of(type);
   const bool is_unreliable = type == IBV_QPT_UD || type == IBV_QPT_UC;
   if (from == IBV_QPS_SQD && is_unreliable) existing &= ~IBV_QP_PORT;
-  const uint32_t required = transition.required & existing;
+  const uint32_t required =
+      (transition.required & existing) | (role != sim::DcRole::None ? IBV_QP_STATE : 0);
   const uint32_t allowed = required | (transition.optional & existing) | IBV_QP_STATE;
   if (required & ~mask) return refuse("needs " + names_of(required & ~mask));
   if (mask & ~allowed) return refuse("does not take " + names_of(mask & ~allowed));

@@ -40,6 +40,7 @@ Status make_srq(const Call& call, const ib_uverbs_create_xsrq& request) {
   HCASIM_CHECK(object->srq.emplace(context.adapter(), config).activate());
 
   const uint32_t number = object->srq->number();
+  objects.enrol(number, object);
   HCASIM_CHECK(call.respond_as_vendor(number));
   return publish(call, object,
                  ib_uverbs_create_srq_resp{.srq_handle = objects.next_handle(),

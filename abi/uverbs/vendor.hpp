@@ -37,7 +37,7 @@ class Vendor {
   /// Answers the vendor part of GET_CONTEXT, and sets up the pages that the provider will map.
   virtual Status open(const Call& call) = 0;
   virtual Status describe_device(const Call& call) const = 0;
-  virtual std::span<const Method> methods() const { return {}; }
+  virtual std::vector<std::span<const Method>> methods() const { return {}; }
 
   virtual Status plan_cq(const Call& call, bool wants_timestamps, Plan<sim::CqConfig>& plan) = 0;
   /// The address of the new ring.

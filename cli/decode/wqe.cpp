@@ -82,6 +82,15 @@ Service service_of(Bytes wqe, const Options& options) {
 }
 
 std::string operands(const WorkRequest& request) {
+  if (request.masked_size != 0 && request.operation == Operation::FetchAdd) {
+    return hex_field("add", request.swap_or_add) +
+           hex_field("boundary", request.masks.swap_or_boundary);
+  }
+  if (request.masked_size != 0) {
+    return hex_field("compare", request.compare) + hex_field("its mask", request.masks.compare) +
+           hex_field("swap", request.swap_or_add) +
+           hex_field("its mask", request.masks.swap_or_boundary);
+  }
   if (request.operation == Operation::FetchAdd) return hex_field("add", request.swap_or_add);
   if (request.operation == Operation::CompareSwap) {
     return hex_field("compare", request.compare) + hex_field("swap", request.swap_or_add);

@@ -23,7 +23,8 @@ struct hcasim_violation {
 
 /* Decoding ------------------------------------------------------------------------------------ */
 
-/* Verbs have no name for this opcode. */
+/* Verbs have no name for this opcode. It also stands for DUMP, a copy and the UMR of an indirect
+ * key, which `wqe_opcode` tells apart. */
 #define HCASIM_WR_NOP IBV_WR_DRIVER1
 
 /* What a send WQE asks for. Numbers are in host byte order, and 0 where they do not apply. */
@@ -61,10 +62,19 @@ struct hcasim_request {
   uint32_t remote_qpn;  /* UD, like the rest. */
   uint32_t remote_qkey;
   struct ibv_ah_attr ah_attr; /* Without the rate, path bits and port. */
+
+  uint8_t wqe_opcode;
+  /* Of a masked atomic, whose `length` is the size of its operands. */
+  uint64_t compare_mask;
+  uint64_t swap_mask;
+  uint64_t field_boundary;
+  /* DC, which has `remote_qpn` and `ah_attr` too. */
+  uint64_t dc_key;
+  uint16_t dc_stream;
 };
 
-/* Decodes the send WQE at the start of `size` bytes, as the QP `qp_num` of type RC, UC, UD or
- * XRC_SEND would at `index` of its ring. Keys are not looked up.
+/* Decodes the send WQE at the start of `size` bytes, as the QP `qp_num` of type RC, UC, UD,
+ * XRC_SEND or DRIVER (a DC initiator) would at `index` of its ring. Keys are not looked up.
  *
  * The result is valid until this thread's next call. It is NULL after a bad argument, and
  * hcasim_last_error then says why. */

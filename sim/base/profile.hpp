@@ -60,6 +60,13 @@ inline constexpr uint32_t kMaxCqEntries = (1U << 22) - 1;
 inline constexpr uint32_t kMaxReadSge = 30;
 inline constexpr uint32_t kMaxSrqSge = 31;
 inline constexpr uint32_t kMaxResponderReads = 16;
+/// Takes an ibv_mtu to the logarithm of its size.
+inline constexpr uint8_t kMtuLog2Bias = 7;
+// These four are mlx5's.
+inline constexpr uint32_t kMaxCopySize = 2U << 20;
+inline constexpr uint32_t kDeviceMemorySize = 128U << 10;
+inline constexpr uint8_t kMaxDcStreamsLog2 = 8;
+inline constexpr uint32_t kMaxCompressedCqes = 64;
 /// Entry 0 is the default partition's key and the others are empty.
 inline constexpr uint16_t kPkeyTableLength = 128;
 inline constexpr uint16_t kDefaultPkey = 0xffff;

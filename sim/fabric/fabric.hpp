@@ -28,7 +28,7 @@ class Fabric {
   static constexpr uint32_t kBlockSize = 256;
   static constexpr uint32_t kNumberLimit = 1U << 23;
   /// Every link can take a record of this size: one packet of the largest MTU with its headers.
-  static constexpr size_t kGuaranteedRecordSize = 4096 + 192;
+  static constexpr size_t kGuaranteedRecordSize = 4096 + 256;
 
   /// What to do with a record when the link has no room.
   enum class WhenFull : uint8_t {

@@ -32,6 +32,8 @@ struct Completion {
   uint8_t opcode = 0;
   uint32_t byte_count = 0;
   uint64_t timestamp = 0;
+  /// The QP asks for that format, whatever its CQ has.
+  bool in_real_time = false;
 
   Extra extra = Extra::None;
   uint32_t extra_word = 0;

@@ -28,6 +28,10 @@ struct SendQueue {
   Ring ring;
   /// mlx4 has none.
   QueueMemory record;
+  /// An mlx5 QP can do without.
+  bool has_record = true;
+  /// The record cannot stand in for a doorbell value that was overwritten.
+  bool distrusts_record = false;
   uint32_t fetched = 0;
   /// The end of what doorbells have announced.
   uint32_t rung = 0;
@@ -58,6 +62,10 @@ class Format {
   virtual Verdict follow_doorbell(SendQueue& queue, const Doorbell* doorbell) const = 0;
   /// Whether the program has posted past `queue.rung`.
   virtual bool has_unrung(const SendQueue& queue) const = 0;
+  /// The end of the WQEs from `queue.rung` on that have this QP's number and their own index.
+  virtual uint32_t end_of_written(const SendQueue& queue, uint32_t /*qp*/) const {
+    return queue.rung;
+  }
   /// The end of what a QP in error flushes; `oldest` is the first WQE that has not completed.
   virtual uint32_t flush_limit(const SendQueue& queue, uint32_t oldest) const = 0;
   /// Fills `request` from its `bytes`, which hold at least a control segment.

@@ -45,7 +45,7 @@ std::string opcode_name(Family family, uint8_t opcode) {
   if (known->unmodelled_name != nullptr) return known->unmodelled_name;
   // Whatever a UMR does, only its segments tell.
   if (family == Family::Mlx5 && known->operation == Operation::BindWindow) return "UMR";
-  return operation_name(known->operation, known->extra);
+  return (known->is_masked ? "MASKED_" : "") + operation_name(known->operation, known->extra);
 }
 
 }  // namespace hcasim::sim

@@ -13,6 +13,10 @@ enum class Operation : uint8_t {
   FetchAdd,
   BindWindow,
   Invalidate,
+  /// Reads local memory, and does nothing with it.
+  Dump,
+  Copy,
+  ConfigureKey,
 };
 
 constexpr bool is_atomic(Operation operation) {
@@ -26,8 +30,7 @@ constexpr bool fetches(Operation operation) {
 
 /// Whether nothing goes on the wire.
 constexpr bool is_local(Operation operation) {
-  return operation == Operation::Nop || operation == Operation::BindWindow ||
-         operation == Operation::Invalidate;
+  return operation == Operation::Nop || operation >= Operation::BindWindow;
 }
 
 }  // namespace hcasim::sim

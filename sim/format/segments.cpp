@@ -5,14 +5,10 @@
 namespace hcasim::sim {
 namespace {
 
-Segment pointer_of(const DataSegment& segment) {
-  // The byte count has 31 bits, and 0 stands for the one length that does not fit.
-  const uint32_t count = segment.byte_count.get() & ~kInlineFlag;
-  return {segment.address.get(), count == 0 ? 1U << 31 : count, segment.lkey.get(), false};
-}
-
 bool has(Service service, Operation operation, Extra extra) {
-  if (is_reliable(service) || operation == Operation::Nop) return true;
+  if (is_reliable(service) || operation == Operation::Nop || operation == Operation::Dump ||
+      operation == Operation::Copy)
+    return true;
   if (extra == Extra::InvalidateKey) return false;
   return service == Service::Uc ? !fetches(operation) : operation == Operation::Send;
 }
@@ -39,9 +35,47 @@ Verdict decode_inline(ByteReader& reader, uint32_t length, uint32_t boundary,
   return {};
 }
 
+/// The operands, then their masks; a fetch-and-add has one of each.
+template <class Word>
+bool take_masked_operands(ByteReader& reader, WorkRequest& request) {
+  const size_t start = reader.position();
+  const auto take = [&](uint64_t& value) {
+    Be<Word> word{};
+    const bool found = reader.take(word);
+    value = word.get();
+    return found;
+  };
+  const bool compares = request.operation == Operation::CompareSwap;
+  return take(request.swap_or_add) && (!compares || take(request.compare)) &&
+         take(request.masks.swap_or_boundary) && (!compares || take(request.masks.compare)) &&
+         reader.skip((start - reader.position()) % kSegmentSize);
+}
+
+bool take_operands(ByteReader& reader, WorkRequest& request) {
+  if (request.masked_size == sizeof(uint32_t))
+    return take_masked_operands<uint32_t>(reader, request);
+  if (request.masked_size == sizeof(uint64_t))
+    return take_masked_operands<uint64_t>(reader, request);
+  AtomicSegment atomic;
+  if (!reader.take(atomic)) return false;
+  request.swap_or_add = atomic.swap_or_add.get();
+  request.compare = atomic.compare.get();
+  return true;
+}
+
+}  // namespace
+
+Segment pointer_of(const DataSegment& segment) {
+  // The byte count has 31 bits, and 0 stands for the one length that does not fit.
+  const uint32_t count = segment.byte_count.get() & ~kInlineFlag;
+  return {segment.address.get(), count == 0 ? 1U << 31 : count, segment.lkey.get(), false};
+}
+
 Verdict check_length(Service service, const WorkRequest& request) {
-  if (is_atomic(request.operation) && request.length != sizeof(uint64_t)) {
-    return broke(Rule::AtomicLength, "the atomic's buffer has {} bytes, not 8", request.length);
+  const uint32_t operand_size = request.masked_size != 0 ? request.masked_size : sizeof(uint64_t);
+  if (is_atomic(request.operation) && request.length != operand_size) {
+    return broke(Rule::AtomicLength, "the atomic's buffer has {} bytes, not {}", request.length,
+                 operand_size);
   }
   const uint32_t limit = service == Service::Ud ? kPortMtu : kMaxMessageSize;
   if (request.length > limit) {
@@ -58,8 +92,6 @@ Verdict check_length(Service service, const WorkRequest& request) {
   }
   return {};
 }
-
-}  // namespace
 
 uint32_t strides_of(const Ring& ring, uint32_t second_word) {
   const uint32_t size = claimed_size(second_word);
@@ -126,20 +158,7 @@ Violation missing_segment(const WorkRequest& request, const char* segment) {
                request.bytes.size() / kSegmentSize, segment);
 }
 
-Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_boundary,
-                        WorkRequest& request) {
-  if (request.operation != Operation::Send) {
-    RemoteSegment remote;
-    if (!reader.take(remote)) return missing_segment(request, "remote address");
-    request.remote_address = remote.address.get();
-    request.rkey = remote.rkey.get();
-  }
-  if (is_atomic(request.operation)) {
-    AtomicSegment atomic;
-    if (!reader.take(atomic)) return missing_segment(request, "atomic");
-    request.swap_or_add = atomic.swap_or_add.get();
-    request.compare = atomic.compare.get();
-  }
+Verdict decode_data(ByteReader& reader, uint32_t inline_boundary, WorkRequest& request) {
   for (DataSegment segment; reader.peek(segment);) {
     if (const uint32_t count = segment.byte_count.get(); count & kInlineFlag) {
       if (auto verdict = decode_inline(reader, count & ~kInlineFlag, inline_boundary, request)) {
@@ -149,6 +168,21 @@ Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_bou
       request.length += request.segments.emplace_back(pointer_of(segment)).length;
     }
   }
+  return {};
+}
+
+Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_boundary,
+                        WorkRequest& request) {
+  if (request.operation != Operation::Send) {
+    RemoteSegment remote;
+    if (!reader.take(remote)) return missing_segment(request, "remote address");
+    request.remote_address = remote.address.get();
+    request.rkey = remote.rkey.get();
+  }
+  if (is_atomic(request.operation) && !take_operands(reader, request)) {
+    return missing_segment(request, "atomic");
+  }
+  if (auto verdict = decode_data(reader, inline_boundary, request)) return verdict;
   return check_length(service, request);
 }
 

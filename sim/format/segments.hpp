@@ -41,6 +41,8 @@ inline constexpr uint32_t kInlineFlag = 1U << 31;
 /// Ends a scatter list that is shorter than its WQE.
 inline constexpr uint32_t kEndOfListKey = 0x100;
 
+Segment pointer_of(const DataSegment& segment);
+
 /// The size that a send WQE claims, from the second word of its control segment.
 constexpr uint32_t claimed_size(uint32_t second_word) {
   return (second_word & 0x3f) * kSegmentSize;
@@ -62,10 +64,15 @@ struct OpcodeInfo {
   Operation operation;
   Extra extra = Extra::None;
   const char* unmodelled_name = nullptr;
+  bool is_masked = false;
 };
 
 std::span<const OpcodeInfo> mlx4_opcodes();
 std::span<const OpcodeInfo> mlx5_opcodes();
+
+constexpr OpcodeInfo masked(uint8_t opcode, Operation operation) {
+  return {.opcode = opcode, .operation = operation, .is_masked = true};
+}
 
 /// An opcode that hardware has and we do not.
 constexpr OpcodeInfo unmodelled(uint8_t opcode, const char* name) {
@@ -77,6 +84,11 @@ Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service, uin
                        WorkRequest& request);
 
 Violation missing_segment(const WorkRequest& request, const char* segment);
+
+/// Decodes the data segments that are left.
+Verdict decode_data(ByteReader& reader, uint32_t inline_boundary, WorkRequest& request);
+
+Verdict check_length(Service service, const WorkRequest& request);
 
 /// Decodes all from the remote address on. Inline data may not cross a multiple of
 /// `inline_boundary`, unless that is 0.

@@ -12,6 +12,9 @@ const char* name_of(Operation operation) {
     case Operation::FetchAdd: return "FETCH_ADD";
     case Operation::BindWindow: return "BIND_MW";
     case Operation::Invalidate: return "LOCAL_INV";
+    case Operation::Dump: return "DUMP";
+    case Operation::Copy: return "MEMCPY";
+    case Operation::ConfigureKey: return "UMR";
   }
   return "";
 }
@@ -25,14 +28,19 @@ std::string headline(const WorkRequest& request) {
   if (request.operation == Operation::Nop && request.opcode != 0) {
     return text("opcode {:#04x}", request.opcode);
   }
-  std::string line = name_of(request.operation);
-  if (!is_local(request.operation)) line += text(" of {} bytes", request.length);
+  std::string line =
+      text("{}{}", request.masked_size != 0 ? "MASKED_" : "", name_of(request.operation));
+  if (request.operation == Operation::ConfigureKey)
+    line += text(" of key {:#x}", request.binding.window);
+  if (!is_local(request.operation) || request.length > 0)
+    line += text(" of {} bytes", request.length);
   if (request.operation == Operation::Write || fetches(request.operation)) {
     line += text(" at {:#x}, rkey {:#x}", request.remote_address, request.rkey);
   }
   if (request.destination.dlid != 0 || request.destination.global) {
-    line += text(" to {}, QP {:#x}, Q_Key {:#x}", destination_of(request.destination),
-                 request.remote_qp, request.qkey);
+    line += text(" to {}, QP {:#x}", destination_of(request.destination), request.remote_qp);
+    line += request.dc_key != 0 ? text(", access key {:#x}", request.dc_key)
+                                : text(", Q_Key {:#x}", request.qkey);
   }
   if (request.remote_srq != 0) line += text(", SRQ {:#x}", request.remote_srq);
   if (request.extra == Extra::Immediate) line += text(", immediate {:#x}", request.extra_word);
@@ -50,6 +58,7 @@ const char* name_of(Service service) {
     case Service::Uc: return "UC";
     case Service::Ud: return "UD";
     case Service::Xrc: return "XRC";
+    case Service::Dc: return "DC";
   }
   return "";
 }

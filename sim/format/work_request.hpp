@@ -14,10 +14,10 @@
 
 namespace hcasim::sim {
 
-enum class Service : uint8_t { Rc, Uc, Ud, Xrc };
+enum class Service : uint8_t { Rc, Uc, Ud, Xrc, Dc };
 
 constexpr bool is_reliable(Service service) {
-  return service == Service::Rc || service == Service::Xrc;
+  return service == Service::Rc || service == Service::Xrc || service == Service::Dc;
 }
 
 const char* name_of(Service service);
@@ -44,6 +44,8 @@ struct AddressVector {
   uint16_t udp_port = 0;
   /// Of the source GID. `route` fills it in.
   GidType type = GidType::InfiniBand;
+
+  bool operator==(const AddressVector&) const = default;
 };
 
 /// Such as "LID 0x2", or on Ethernet "10.0.0.1".
@@ -59,6 +61,15 @@ struct Segment {
 
 using SegmentList = boost::container::small_vector<Segment, 2>;
 using WqeBytes = boost::container::small_vector<std::byte, 128>;
+
+struct AtomicMasks {
+  /// Of a compare-and-swap, the bits that are replaced. Of a fetch-and-add, the top bit of each
+  /// field, out of which nothing is carried.
+  uint64_t swap_or_boundary = 0;
+  uint64_t compare = 0;
+};
+
+constexpr bool is_atomic_size(uint64_t size) { return size == 4 || size == 8; }
 
 struct WorkRequestFields {
   Operation operation = Operation::Nop;
@@ -77,10 +88,15 @@ struct WorkRequestFields {
   uint32_t remote_srq = 0;
   uint64_t swap_or_add = 0;
   uint64_t compare = 0;
+  /// 4 or 8 for a masked atomic, and 0 for all else.
+  uint8_t masked_size = 0;
+  AtomicMasks masks;
 
   AddressVector destination;
   uint32_t remote_qp = 0;
   uint32_t qkey = 0;
+  uint16_t stream = 0;
+  uint64_t dc_key = 0;
 
   WindowBinding binding;
 };

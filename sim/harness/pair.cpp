@@ -29,7 +29,17 @@ Endpoint::Shape receiver_shape(Service service) {
     shape.qp.xrc_domain = 1;
     shape.receive_layout = ReceiveQueue::Layout::Linked;
   }
+  if (service == Service::Dc) {
+    shape.qp.dc_role = DcRole::Target;
+    shape.receive_layout = ReceiveQueue::Layout::Linked;
+  }
   return shape;
+}
+
+Endpoint::Shape sender_shape(Service service) {
+  return {.qp = {.service = service,
+                 .pd = Pair::kSenderPd,
+                 .dc_role = service == Service::Dc ? DcRole::Initiator : DcRole::None}};
 }
 
 }  // namespace
@@ -53,7 +63,7 @@ Pair::Pair(Family family, Service service, size_t buffer_size)
       local_(bench_.engine, kSenderPd, buffer_size, IBV_ACCESS_LOCAL_WRITE),
       remote_(bench_.engine, kReceiverPd, buffer_size, IBV_ACCESS_LOCAL_WRITE | kRemoteRights),
       inbox_(bench_.engine, kReceiverPd, header_room_ + buffer_size, IBV_ACCESS_LOCAL_WRITE),
-      sender_(bench_, {.qp = {.service = service, .pd = kSenderPd}}),
+      sender_(bench_, sender_shape(service)),
       receiver_(bench_, receiver_shape(service)) {
   // So that `execute` need not allocate.
   sender_.completions.reserve(1);
@@ -70,7 +80,8 @@ void Pair::connect(Endpoint& endpoint, Endpoint& peer) {
                     .mtu_log2 = static_cast<uint8_t>(is_datagram ? 12 : 10),
                     .timeout = 14,
                     .max_requester_reads = kMaxResponderReads,
-                    .max_responder_reads = kMaxResponderReads});
+                    .max_responder_reads = kMaxResponderReads,
+                    .copies_memory = true});
 }
 
 void Pair::forget_results() {

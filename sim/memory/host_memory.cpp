@@ -62,24 +62,24 @@ size_t left_in_page(const std::byte* address) {
   return kSmallestPage - reinterpret_cast<uintptr_t>(address) % kSmallestPage;
 }
 
-/// For kernels before 5.14, which cannot populate on request.
-bool touch_pages(uint64_t first, uint64_t end, bool writable) {
-  return guarded([=] {
-    for (uint64_t page = first; page < end; page += page_size()) {
-      auto* const byte = reinterpret_cast<volatile uint8_t*>(page);
-      uint8_t value = *byte;
-      if (writable) {
-        __atomic_compare_exchange_n(byte, &value, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
-      }
-    }
-  });
+/// The byte may be anyone's, so a sanitizer must not take this for the program's access.
+__attribute__((no_sanitize("address", "thread", "undefined"))) void touch(std::byte* address,
+                                                                          bool writable) {
+  auto* const byte = reinterpret_cast<volatile uint8_t*>(address);
+  uint8_t value = *byte;
+  if (writable) {
+    __atomic_compare_exchange_n(byte, &value, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  }
 }
 
 bool populate(uint64_t first, uint64_t end, bool writable) {
   constexpr int kPopulateRead = 22;
   constexpr int kPopulateWrite = 23;
   static const bool kernel_populates = madvise(nullptr, 0, kPopulateRead) == 0;
-  if (!kernel_populates) return touch_pages(first, end, writable);
+  // Kernels before 5.14 cannot populate on request.
+  if (!kernel_populates) {
+    return fault_in(reinterpret_cast<std::byte*>(first), end - first, writable) == end - first;
+  }
   return madvise(reinterpret_cast<void*>(first), end - first,
                  writable ? kPopulateWrite : kPopulateRead) == 0;
 }
@@ -112,6 +112,17 @@ bool copy_pinned(std::byte* to, const std::byte* from, size_t size) {
   }
   errno = saved_errno;
   return intact;
+}
+
+size_t fault_in(std::byte* start, size_t size, bool writable) {
+  volatile size_t reached = 0;
+  guarded([&] {
+    while (reached < size) {
+      touch(start + reached, writable);
+      reached = reached + left_in_page(start + reached);
+    }
+  });
+  return std::min(size, size_t{reached});
 }
 
 Status pin_pages(uint64_t address, uint64_t length, bool writable) {

@@ -21,6 +21,9 @@ bool try_copy(void* to, const void* from, size_t size);
 /// read and writes are lost. Slow. False if a page was gone.
 bool copy_pinned(std::byte* to, const std::byte* from, size_t size);
 
+/// Faults pages in as on-demand paging does, and returns how much of the range is then there.
+size_t fault_in(std::byte* start, size_t size, bool writable);
+
 /// Faults the pages in, and refuses what Linux refuses to pin.
 Status pin_pages(uint64_t address, uint64_t length, bool writable);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sim/base/bytes.hpp"
+#include "sim/memory/host_memory.hpp"
 
 namespace hcasim::sim {
 namespace {
@@ -18,13 +19,48 @@ const char* name_of_right(uint32_t right) {
   }
 }
 
-/// How much of `length` bytes at `address` lies within `key`.
-uint64_t covered(const MemoryKey& key, uint64_t address, uint64_t length) {
-  const uint64_t offset = address - key.iova;
-  return offset < key.length ? std::min(length, key.length - offset) : 0;
+/// The use that a window or indirect key makes of the key behind it, which need only allow it
+/// locally. Empty past the end of the key's list.
+std::optional<KeyUse> next_use(const MemoryKey& key, const KeyUse& use) {
+  const uint32_t right = use.writes() ? IBV_ACCESS_LOCAL_WRITE : 0;
+  const uint64_t offset = use.address - key.iova;
+  if (key.is_window()) return KeyUse{key.region_key, key.target + offset, use.length, right};
+  const std::optional<KeyLayout::Piece> piece = key.context->layout.at(offset);
+  if (!piece) return std::nullopt;
+  return KeyUse{piece->key, piece->address,
+                static_cast<uint32_t>(std::min<uint64_t>(use.length, piece->length)), right};
+}
+
+KeyTable::Resolved locate(const MemoryKey& region, const KeyUse& use) {
+  auto* const data = reinterpret_cast<std::byte*>(region.target + (use.address - region.iova));
+  auto length = static_cast<uint32_t>(region.covered(use.address, use.length));
+  if (region.access & IBV_ACCESS_ON_DEMAND) length = fault_in(data, length, use.writes());
+  return {data, length};
 }
 
 }  // namespace
+
+KeyLayout::KeyLayout(std::vector<Piece> pieces, uint32_t repeats)
+    : pieces_(std::move(pieces)), repeats_(repeats) {
+  uint64_t end = 0;
+  for (const Piece& piece : pieces_) ends_.push_back(end += piece.length);
+}
+
+std::optional<KeyLayout::Piece> KeyLayout::at(uint64_t offset) const {
+  if (ends_.empty() || ends_.back() == 0 || offset / ends_.back() >= repeats_) return std::nullopt;
+  const uint64_t round = offset / ends_.back();
+  const uint64_t within = offset % ends_.back();
+  const auto end = std::ranges::upper_bound(ends_, within);
+  Piece piece = pieces_[end - ends_.begin()];
+  piece.address += round * piece.stride + (piece.length - (*end - within));
+  piece.length = *end - within;
+  return piece;
+}
+
+uint64_t MemoryKey::covered(uint64_t address, uint64_t size) const {
+  const uint64_t offset = address - iova;
+  return offset < length ? std::min(size, length - offset) : 0;
+}
 
 Status KeyTable::add(MemoryKey& key) {
   // An odd step visits every tag, and makes neighbouring keys differ by more than one.
@@ -34,15 +70,22 @@ Status KeyTable::add(MemoryKey& key) {
 }
 
 MemoryKey* KeyTable::find(uint32_t key) const {
-  MemoryKey* const found = keys_.find(key >> 8);
+  MemoryKey* const found = find_by_index(key);
   return found != nullptr && found->key() == key ? found : nullptr;
 }
 
-const char* KeyTable::objection(KeyUser user, const MemoryKey* key, bool remote) const {
+const char* KeyTable::objection(KeyUser user, const MemoryKey* key, uint32_t right) const {
   if (key == nullptr) return "names no region or window of this process";
   if (key->pd != user.pd) return "belongs to another protection domain";
-  if (key->kind == Kind::Region) return nullptr;
-  if (!remote) return "is a window's, which serves remote access only";
+  if (const KeyContext* const context = key->context.get()) {
+    if (context->is_free) return "is free: it has not been configured, or has been invalidated";
+    if (context->qp != kAnyQp && context->qp != user.qp) {
+      return "is bound to another QP; a qpn of 0xffffff in its context stands for any";
+    }
+    if (right == 0 && !context->local_read) return "lacks the right to read locally";
+  }
+  if (!key->is_window()) return nullptr;
+  if (right <= IBV_ACCESS_LOCAL_WRITE) return "is a window's, which serves remote access only";
   if (key->region_key == 0) return "names a window that is not bound";
   if (key->kind == Kind::WindowType2 && key->bound_qp != user.qp) {
     return "names a type 2 window that another QP bound";
@@ -51,28 +94,55 @@ const char* KeyTable::objection(KeyUser user, const MemoryKey* key, bool remote)
   return nullptr;
 }
 
-KeyTable::Resolved KeyTable::resolve(KeyUser user, const KeyUse& use) const {
-  if (use.key == kNullKey && !use.is_remote()) return {nullptr, use.length};
-  const MemoryKey* key = find(use.key);
-  if (objection(user, key, use.is_remote()) != nullptr) return {};
-  if ((key->access & use.right) != use.right) return {};
+const MemoryKey* KeyTable::open(KeyUser user, const KeyUse& use) const {
+  const MemoryKey* const key = find(use.key);
+  if (objection(user, key, use.right) != nullptr) return nullptr;
+  return (key->access & use.right) == use.right ? key : nullptr;
+}
 
-  uint64_t length = covered(*key, use.address, use.length);
-  uint64_t address = key->target + (use.address - key->iova);
-  if (key->kind != Kind::Region) {
-    // The region may have been registered anew since the bind.
-    key = find(key->region_key);
-    length = covered(*key, address, length);
-    address = key->target + (address - key->iova);
+KeyTable::Resolved KeyTable::resolve(KeyUser user, const KeyUse& use) const {
+  const MemoryKey* const key = open(user, use);
+  return key != nullptr && key->kind == Kind::Region ? locate(*key, use) : descend(user, use);
+}
+
+KeyTable::Resolved KeyTable::descend(KeyUser user, KeyUse use) const {
+  for (uint32_t depth = 0; depth <= kMaxIndirection; ++depth) {
+    if (use.key == kNullKey && !use.is_remote()) return {nullptr, use.length};
+    const MemoryKey* const key = open(user, use);
+    if (key == nullptr) break;
+    if (key->kind == Kind::Region) return locate(*key, use);
+    use.length = key->covered(use.address, use.length);
+    const std::optional<KeyUse> next = next_use(*key, use);
+    if (use.length == 0 || !next) break;
+    use = *next;
   }
-  return {reinterpret_cast<std::byte*>(address), static_cast<uint32_t>(length)};
+  return {};
+}
+
+uint32_t KeyTable::map(KeyUser user, const KeyUse& use, Payload& payload) const {
+  KeyUse rest = use;
+  while (rest.length > 0) {
+    const Resolved piece = resolve(user, rest);
+    if (piece.length == 0) break;
+    payload.append(piece.data, piece.length);
+    rest.address += piece.length;
+    rest.length -= piece.length;
+  }
+  return use.length - rest.length;
+}
+
+bool KeyTable::admits(KeyUser user, const KeyUse& use) const {
+  if (use.length == 0 || (use.key == kNullKey && !use.is_remote())) return true;
+  const MemoryKey* const key = open(user, use);
+  return key != nullptr && key->covered(use.address, use.length) == use.length;
 }
 
 Violation KeyTable::refusal(KeyUser user, const KeyUse& use) const {
+  if (admits(user, use)) return explain_descent(user, use);
   const bool remote = use.is_remote();
   const char* const field = remote ? "rkey" : "lkey";
   const MemoryKey* const key = find(use.key);
-  if (const char* const why = objection(user, key, remote)) {
+  if (const char* const why = objection(user, key, use.right)) {
     const bool swapped = key == nullptr && find(boost::endian::endian_reverse(use.key)) != nullptr;
     return broke(remote ? Rule::RkeyInvalid : Rule::LkeyInvalid, "{} {:#x} {}{}", field, use.key,
                  why, swapped ? ", but would with its bytes swapped" : "");
@@ -86,72 +156,30 @@ Violation KeyTable::refusal(KeyUser user, const KeyUse& use) const {
                use.length, field, use.key, key->iova, key->length);
 }
 
-Verdict KeyTable::bind(KeyUser user, const WindowBinding& binding) {
-  const auto refuse = [&](const char* why) {
-    return broke(Rule::WindowBind, "cannot bind key {:#x} to {:#x} + {} of lkey {:#x}: {}",
-                 binding.window, binding.address, binding.length, binding.region_key, why);
-  };
+Violation KeyTable::explain_descent(KeyUser user, KeyUse use) const {
+  const Rule rule = use.is_remote() ? Rule::RkeyRange : Rule::LkeyRange;
+  for (Resolved piece; use.length > 0 && (piece = resolve(user, use)).length > 0;) {
+    use.address += piece.length;
+    use.length -= piece.length;
+  }
+  use.length = 1;
+  const std::string place =
+      text("at {:#x}, {} {:#x}", use.address, use.is_remote() ? "rkey" : "lkey", use.key);
 
-  MemoryKey* const window = keys_.find(binding.window >> 8);
-  if (window == nullptr || window->kind == Kind::Region) return refuse("it is not a window's");
-  if (window->pd != user.pd) return refuse("the window is of another protection domain");
-  if (binding.type2 != (window->kind == Kind::WindowType2)) {
-    return refuse("the window is of the other type");
+  for (uint32_t depth = 0; depth <= kMaxIndirection; ++depth) {
+    if (!admits(user, use)) {
+      return broke(rule, "{} leads to another key, and {}", place, refusal(user, use).detail);
+    }
+    const MemoryKey* const key = find(use.key);
+    if (key == nullptr || key->kind == Kind::Region) {
+      return broke(rule, "{} is paged on demand, and that page is not mapped{}", place,
+                   use.writes() ? " for writing" : "");
+    }
+    const std::optional<KeyUse> next = next_use(*key, use);
+    if (!next) return broke(rule, "{} is longer than the list of key {:#x}", place, use.key);
+    use = *next;
   }
-  if (binding.type2 && window->region_key != 0) return refuse("the window is still bound");
-  if (binding.length == 0) {
-    if (binding.type2) return refuse("a type 2 window cannot be empty");
-    unbind(*window);
-    window->tag = binding.new_tag;
-    return {};
-  }
-
-  MemoryKey* const region = find(binding.region_key);
-  if (objection(user, region, false) != nullptr) {
-    return refuse("that is no region of the QP's protection domain");
-  }
-  if (binding.needs_bind_right && !(region->access & IBV_ACCESS_MW_BIND)) {
-    return refuse("the region lacks IBV_ACCESS_MW_BIND");
-  }
-  if ((binding.access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)) &&
-      !(region->access & IBV_ACCESS_LOCAL_WRITE)) {
-    return refuse("the region lacks IBV_ACCESS_LOCAL_WRITE");
-  }
-  if (covered(*region, binding.address, binding.length) < binding.length) {
-    return refuse("the range leaves the region");
-  }
-
-  unbind(*window);
-  ++region->bound_windows;
-  window->tag = binding.new_tag;
-  window->access = binding.access;
-  window->iova = binding.iova;
-  window->length = binding.length;
-  window->target = binding.address;
-  window->region_key = binding.region_key;
-  window->bound_qp = user.qp;
-  return {};
-}
-
-Verdict KeyTable::invalidate(KeyUser user, uint32_t key) {
-  MemoryKey* const window = find(key);
-  const char* why = nullptr;
-  if (window == nullptr || window->kind != Kind::WindowType2) {
-    why = "it is not the key of a type 2 window";
-  } else if (window->pd != user.pd) {
-    why = "it belongs to another protection domain";
-  } else if (window->region_key != 0 && window->bound_qp != user.qp) {
-    why = "another QP bound it";
-  }
-  if (why != nullptr) return broke(Rule::InvalidateKey, "cannot invalidate {:#x}: {}", key, why);
-  unbind(*window);
-  return {};
-}
-
-void KeyTable::unbind(MemoryKey& window) {
-  MemoryKey* const region = find(window.region_key);
-  if (region != nullptr && region->bound_windows > 0) --region->bound_windows;
-  window.region_key = 0;
+  return broke(rule, "{} leads through more than {} indirect keys", place, kMaxIndirection);
 }
 
 }  // namespace hcasim::sim

@@ -4,16 +4,37 @@
 #include <string>
 
 #include "sim/check/rules.hpp"
+#include "sim/memory/key_layout.hpp"
 #include "sim/memory/number_table.hpp"
+#include "sim/memory/payload.hpp"
 
 namespace hcasim::sim {
 
 /// mlx5's key for the null MR, which belongs to every protection domain.
 inline constexpr uint32_t kNullKey = 0x700;
+/// In place of a QP number, in a key that is bound to none.
+inline constexpr uint32_t kAnyQp = 0xffffff;
+/// How many indirect keys an access may pass through.
+inline constexpr uint32_t kMaxIndirection = 4;
+inline constexpr uint32_t kMaxKeyPieces = 1U << 16;
 
-/// A memory region or window. Its key is a 24-bit index and an 8-bit tag.
+/// What only a key made by firmware command has.
+struct KeyContext {
+  bool is_free = false;
+  bool local_read = true;
+  bool takes_umr = false;
+  bool takes_remote_invalidation = false;
+  uint32_t qp = kAnyQp;
+  /// Of an indirect key: the room for its list, in entries of 16 bytes.
+  uint32_t capacity = 0;
+  /// Not 0 if all of its pieces are this long, whatever their entries say.
+  uint64_t piece_length = 0;
+  KeyLayout layout;
+};
+
+/// A memory region, window or indirect key. Its key is a 24-bit index and an 8-bit tag.
 struct MemoryKey {
-  enum class Kind : uint8_t { Region, WindowType1, WindowType2 };
+  enum class Kind : uint8_t { Region, WindowType1, WindowType2, Indirect };
 
   Kind kind = Kind::Region;
   uint8_t tag = 0;
@@ -31,9 +52,14 @@ struct MemoryKey {
   /// Of a region.
   uint32_t bound_windows = 0;
 
+  /// Never null in an indirect key.
+  std::unique_ptr<KeyContext> context;
   Number<MemoryKey> index;
 
   uint32_t key() const { return index.get() << 8 | tag; }
+  bool is_window() const { return kind == Kind::WindowType1 || kind == Kind::WindowType2; }
+  /// How much of `size` bytes at `address` lies within the key.
+  uint64_t covered(uint64_t address, uint64_t size) const;
 };
 
 /// Who uses a key.
@@ -50,30 +76,44 @@ struct KeyUse {
   uint32_t right;
 
   bool is_remote() const { return right > IBV_ACCESS_LOCAL_WRITE; }
+  bool writes() const { return right != 0 && right != IBV_ACCESS_REMOTE_READ; }
 };
 
+/// A request to change a key: the bind of a window, or on mlx5 any UMR.
 struct WindowBinding {
+  enum Field : uint8_t { kTag = 1, kIova = 2, kLength = 4, kFreedom = 8, kQp = 16 };
+  enum class Precondition : uint8_t { None, IsFree, IsInUse };
+
   /// The window's key; only its index counts.
   uint32_t window = 0;
   uint8_t new_tag = 0;
   bool type2 = false;
   /// Only mlx4 keys have a bit for IBV_ACCESS_MW_BIND.
   bool needs_bind_right = false;
+  bool frees = false;
   uint32_t region_key = 0;
   uint32_t access = 0;
   uint64_t address = 0;
   uint64_t iova = 0;
   /// 0 unbinds a type 1 window.
   uint64_t length = 0;
+
+  // An indirect key takes only the fields and rights that are named here.
+  uint8_t fields = 0;
+  uint8_t changed_access = 0;
+  Precondition precondition = Precondition::None;
+  /// The first entry of the list that is replaced.
+  uint16_t first_piece = 0;
+  uint32_t qp = kAnyQp;
 };
 
-/// The one door to registered memory.
+/// The one door to registered memory. keys.cpp has the way through it, key_changes.cpp what WQEs
+/// do to keys.
 class KeyTable {
  public:
   struct Resolved {
     /// Null for the null MR.
     std::byte* data = nullptr;
-    /// How much of the range, from its start, may be used. If not all, `refusal` says why.
     uint32_t length = 0;
   };
 
@@ -81,18 +121,34 @@ class KeyTable {
 
   /// Gives `key` its index and tag.
   Status add(MemoryKey& key);
+  MemoryKey* find(uint32_t key) const;
+  /// Whatever its tag.
+  MemoryKey* find_by_index(uint32_t key) const { return keys_.find(key >> 8); }
 
+  /// As much of the range, from its start, as may be used and lies in one piece.
   Resolved resolve(KeyUser user, const KeyUse& use) const;
+  /// Appends all of the range that may be used, and returns how much that is.
+  uint32_t map(KeyUser user, const KeyUse& use, Payload& payload) const;
+  /// Whether the key itself allows all of the range. What lies behind it may still refuse.
+  bool admits(KeyUser user, const KeyUse& use) const;
+  /// Why not all of the range may be used.
   Violation refusal(KeyUser user, const KeyUse& use) const;
 
   Verdict bind(KeyUser user, const WindowBinding& binding);
-  Verdict invalidate(KeyUser user, uint32_t key);
+  /// Without `layout`, the key keeps its list.
+  Verdict configure(KeyUser user, const WindowBinding& change, std::optional<KeyLayout> layout);
+  enum class Origin : uint8_t { Local, Remote };
+  Verdict invalidate(KeyUser user, uint32_t key, Origin origin);
   void unbind(MemoryKey& window);
 
  private:
-  MemoryKey* find(uint32_t key) const;
   /// Null if `user` may use the key at all, and otherwise why not.
-  const char* objection(KeyUser user, const MemoryKey* key, bool remote) const;
+  const char* objection(KeyUser user, const MemoryKey* key, uint32_t right) const;
+  /// The key, if `user` has the right that `use` needs.
+  const MemoryKey* open(KeyUser user, const KeyUse& use) const;
+  Resolved descend(KeyUser user, KeyUse use) const;
+  /// Of a use that its key admits.
+  Violation explain_descent(KeyUser user, KeyUse use) const;
 
   NumberTable<MemoryKey> keys_;
   uint8_t next_tag_ = 0;

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <boost/container/static_vector.hpp>
+#include <boost/container/small_vector.hpp>
 
 #include "sim/base/bytes.hpp"
 
@@ -31,6 +31,8 @@ class Payload {
   }
 
   uint32_t size() const { return size_; }
+  /// Null unless all of it lies in one piece of memory.
+  std::byte* contiguous() const { return extents_.size() == 1 ? extents_.front().data : nullptr; }
   void drop_front(uint32_t size);
   void truncate(uint32_t size);
 
@@ -39,13 +41,13 @@ class Payload {
   bool copy_from(const Payload& source) const;
 
  private:
-  /// As many as a WQE has segments.
-  static constexpr size_t kMaxExtents = 64;
+  /// More take an allocation.
+  static constexpr size_t kUsualExtents = 16;
 
   template <class Copy>
   void for_each_piece(const Payload& source, Copy copy) const;
 
-  boost::container::static_vector<Extent, kMaxExtents> extents_;
+  boost::container::small_vector<Extent, kUsualExtents> extents_;
   uint32_t size_ = 0;
 };
 

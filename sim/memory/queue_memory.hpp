@@ -51,15 +51,17 @@ class QueueMemory {
     access([&] { raw_copy(base_, from, size); });
   }
 
-  /// Stores a CQE, its last byte last. That byte holds the ownership bit, and pairs with the read
-  /// barrier that a program puts after testing it.
+  /// Stores a CQE, its last word last and whole. That word holds the ownership bit and the index
+  /// by which a collapsed CQ is polled, and pairs with the barrier that follows the poll.
   template <class Cqe>
   void publish(const Cqe& cqe) const {
     access([&] {
-      const auto* const bytes = reinterpret_cast<const uint8_t*>(&cqe);
-      constexpr size_t kLast = sizeof cqe - 1;
-      std::memcpy(base_, bytes, kLast);
-      __atomic_store_n(reinterpret_cast<uint8_t*>(base_) + kLast, bytes[kLast], __ATOMIC_RELEASE);
+      const auto* const bytes = reinterpret_cast<const std::byte*>(&cqe);
+      uint32_t last = 0;
+      constexpr size_t kBody = sizeof cqe - sizeof last;
+      std::memcpy(&last, bytes + kBody, sizeof last);
+      std::memcpy(base_, bytes, kBody);
+      __atomic_store_n(reinterpret_cast<uint32_t*>(base_ + kBody), last, __ATOMIC_RELEASE);
     });
   }
 

@@ -11,6 +11,10 @@ uint32_t lead(uint32_t position, uint16_t counter) {
   return distance <= kLargestRing ? distance : 0;
 }
 
+uint16_t record_of(const SendQueue& queue) {
+  return queue.has_record ? queue.record.acquire_be32() : 0;
+}
+
 /// The block count that a doorbell's own value stands for. The value is the head of the last WQE,
 /// or else the next free index with a size of zero.
 uint16_t reach_of(const Ring& ring, const Doorbell& doorbell) {
@@ -44,7 +48,7 @@ Violation blame_record(const SendQueue& queue) {
 }  // namespace
 
 Verdict Mlx5Format::follow_doorbell(SendQueue& queue, const Doorbell* doorbell) const {
-  const auto record = static_cast<uint16_t>(queue.record.acquire_be32());
+  const uint16_t record = record_of(queue);
   // A record that the program never writes must not seem to get ahead when the index wraps.
   const uint32_t recorded =
       std::exchange(queue.last_record, record) != record ? lead(queue.rung, record) : 0;
@@ -58,15 +62,29 @@ Verdict Mlx5Format::follow_doorbell(SendQueue& queue, const Doorbell* doorbell) 
   if (unrecorded == 0) queue.unnamed = std::min<uint32_t>(unnamed, uint16_t(queue.rung - reach));
   if (unrecorded == 0 || unrecorded > queue.ring.count) return {};
   queue.rung += unrecorded;
+  queue.distrusts_record = true;
+  if (!queue.has_record) return {};
   return blame_record(queue);
 }
 
 bool Mlx5Format::has_unrung(const SendQueue& queue) const {
-  const auto record = static_cast<uint16_t>(queue.record.acquire_be32());
+  const uint16_t record = record_of(queue);
   return record != queue.last_record && lead(queue.rung, record) > 0;
 }
 
+uint32_t Mlx5Format::end_of_written(const SendQueue& queue, uint32_t qp) const {
+  uint32_t end = queue.rung;
+  while (end - queue.fetched < queue.ring.count) {
+    const auto head = queue.ring.entry(end).load<Doorbell>();
+    const bool has_index = static_cast<uint16_t>((head.first_word.get() >> 8) - end) == 0;
+    if (!has_index || head.qp() != qp || claimed_size(head.second_word.get()) == 0) break;
+    end += strides_of(queue.ring, head.second_word.get());
+  }
+  return end;
+}
+
 uint32_t Mlx5Format::flush_limit(const SendQueue& queue, uint32_t oldest) const {
+  if (!queue.has_record) return queue.rung;
   const uint32_t blocks = lead(oldest, queue.record.acquire_be32());
   return blocks <= queue.ring.count ? oldest + blocks : oldest;
 }

@@ -8,6 +8,7 @@ class Mlx5Format final : public Format {
  public:
   Verdict follow_doorbell(SendQueue& queue, const Doorbell* doorbell) const override;
   bool has_unrung(const SendQueue& queue) const override;
+  uint32_t end_of_written(const SendQueue& queue, uint32_t qp) const override;
   uint32_t flush_limit(const SendQueue& queue, uint32_t oldest) const override;
   Verdict decode(const WqeContext& context, WorkRequest& request) const override;
 

@@ -29,6 +29,7 @@ struct XrcSegment {
 
 /// The whole of a short address vector, and the start of an extended one.
 struct BaseVector {
+  /// On DC, the two are the access key.
   Be32 qkey;
   Be32 reserved;
   Be32 extended_and_qp;
@@ -75,6 +76,29 @@ struct KeyContextSegment {
 };
 static_assert(sizeof(KeyContextSegment) == sizeof(mlx5_wqe_mkey_context_seg) &&
               offsetof(KeyContextSegment, iova) == offsetof(mlx5_wqe_mkey_context_seg, start_addr));
+
+/// Heads the list of an interleaved key.
+struct RepeatBlock {
+  static constexpr uint32_t kMark = 0x400;
+
+  Be32 byte_count;
+  Be32 mark;
+  Be32 repeats;
+  Be16 reserved;
+  Be16 entries;
+};
+
+struct RepeatEntry {
+  Be16 stride;
+  Be16 byte_count;
+  Be32 key;
+  Be64 address;
+};
+static_assert(sizeof(RepeatBlock) == sizeof(mlx5_wqe_umr_repeat_block_seg) &&
+              offsetof(RepeatBlock, entries) == offsetof(mlx5_wqe_umr_repeat_block_seg, num_ent) &&
+              offsetof(RepeatEntry, key) == offsetof(mlx5_wqe_umr_repeat_ent_seg, memkey));
+
+inline constexpr uint8_t kDumpOpcode = 0x23;
 
 struct Cqe {
   /// Also takes up to 32 bytes of scattered data.

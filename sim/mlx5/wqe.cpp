@@ -1,5 +1,6 @@
 #include "sim/mlx5/format.hpp"
 #include "sim/mlx5/layout.hpp"
+#include "sim/mlx5/umr.hpp"
 
 namespace hcasim::sim {
 namespace {
@@ -17,14 +18,16 @@ constexpr std::array kOpcodes{
     OpcodeInfo{MLX5_OPCODE_ATOMIC_FA, Operation::FetchAdd},
     OpcodeInfo{MLX5_OPCODE_NOP, Operation::Nop},
     OpcodeInfo{MLX5_OPCODE_UMR, Operation::BindWindow},
-    unmodelled(MLX5_OPCODE_ATOMIC_MASKED_CS, "masked compare-and-swap"),
-    unmodelled(MLX5_OPCODE_ATOMIC_MASKED_FA, "masked fetch-and-add"),
+    masked(MLX5_OPCODE_ATOMIC_MASKED_CS, Operation::CompareSwap),
+    masked(MLX5_OPCODE_ATOMIC_MASKED_FA, Operation::FetchAdd),
+    OpcodeInfo{kDumpOpcode, Operation::Dump},
+    OpcodeInfo{MLX5_OPCODE_MMO, Operation::Copy},
     unmodelled(MLX5_OPCODE_TSO, "TSO"),
     unmodelled(0x0f, "WAIT"),
     unmodelled(MLX5_OPCODE_SET_PSV, "SET_PSV"),
-    unmodelled(0x23, "DUMP"),
+
     unmodelled(MLX5_OPCODE_TAG_MATCHING, "tag matching"),
-    unmodelled(MLX5_OPCODE_MMO, "MMO"),
+    unmodelled(MLX5_OPCODE_FLOW_TBL_ACCESS, "flow table access"),
 };
 
 /// The fence mode that only orders a UMR before what follows, as we always do.
@@ -59,10 +62,14 @@ Verdict check_identity(const WqeContext& context, const ControlSegment& control)
   return {};
 }
 
-Verdict decode_address_vector(ByteReader& reader, WorkRequest& request) {
+Verdict decode_address_vector(ByteReader& reader, Service service, WorkRequest& request) {
   BaseVector base;
   if (!reader.take(base)) return missing_segment(request, "datagram");
-  request.qkey = base.qkey.get();
+  if (service == Service::Dc) {
+    request.dc_key = uint64_t{base.qkey.get()} << 32 | base.reserved.get();
+  } else {
+    request.qkey = base.qkey.get();
+  }
   request.remote_qp = base.extended_and_qp.get() & 0xffffff;
   AddressVector& vector = request.destination;
   vector.dlid = base.dlid.get();
@@ -83,42 +90,53 @@ Verdict decode_address_vector(ByteReader& reader, WorkRequest& request) {
   return {};
 }
 
-uint32_t window_rights(uint8_t bits) {
-  uint32_t rights = 0;
-  if (bits & MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ) rights |= IBV_ACCESS_REMOTE_READ;
-  if (bits & MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE) rights |= IBV_ACCESS_REMOTE_WRITE;
-  if (bits & MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_ATOMIC) rights |= IBV_ACCESS_REMOTE_ATOMIC;
-  return rights;
-}
-
-/// mlx5 has no opcodes for windows: libmlx5 binds and invalidates them with a UMR.
-Verdict decode_umr(ByteReader& reader, WorkRequest& request) {
-  UmrControlSegment control;
-  KeyContextSegment context;
-  if (!reader.take(control)) return missing_segment(request, "UMR control");
-  if (!reader.take(context)) return missing_segment(request, "key context");
-
-  WindowBinding& binding = request.binding;
-  binding.window = request.extra_word;
-  binding.new_tag = context.qp_and_tag.get();
-  binding.type2 = control.changed_fields.get() & MLX5_WQE_UMR_CTRL_MKEY_MASK_QPN;
-  if (context.free & MLX5_WQE_MKEY_CONTEXT_FREE) {
-    if (binding.type2) request.operation = Operation::Invalidate;
+/// The modifier holds the size of the operands.
+Verdict decode_masked_size(uint8_t modifier, WorkRequest& request) {
+  constexpr uint8_t kFourBytes = 8;
+  if (modifier == kFourBytes || modifier == kFourBytes + 1) {
+    request.masked_size = sizeof(uint32_t) << (modifier - kFourBytes);
     return {};
   }
-
-  DataSegment target;
-  if (!reader.take(target)) return missing_segment(request, "key list");
-  if (!(control.flags & MLX5_WQE_UMR_CTRL_FLAG_INLINE) ||
-      target.byte_count.get() != context.length.get()) {
-    return broke(Rule::NotModelled, "a UMR other than a window's is not modelled");
+  if (modifier == 0 || modifier == kFourBytes + 2 || modifier == kFourBytes + 3) {
+    return broke(Rule::NotModelled,
+                 "a masked atomic with the modifier {:#04x} is not modelled; "
+                 "0x08 stands for 4 bytes and 0x09 for 8",
+                 modifier);
   }
-  binding.region_key = target.lkey.get();
-  binding.address = target.address.get();
-  binding.iova = context.iova.get();
-  binding.length = context.length.get();
-  binding.access = window_rights(context.access);
+  return broke(Rule::WqeOpcode, "a masked atomic has the modifier {:#04x}, not 0x08 or 0x09",
+               modifier);
+}
+
+/// The segments are the engine's own buffer, the source and the destination.
+Verdict decode_copy(ByteReader& reader, uint8_t modifier, WorkRequest& request) {
+  constexpr uint8_t kDma = 1;
+  if (modifier != kDma) {
+    return broke(Rule::NotModelled, "an MMO with the modifier {:#04x} is not modelled", modifier);
+  }
+  DataSegment source;
+  DataSegment destination;
+  if (!reader.skip(kSegmentSize)) return missing_segment(request, "MMO");
+  if (!reader.take(source)) return missing_segment(request, "source");
+  if (!reader.take(destination)) return missing_segment(request, "destination");
+  request.segments = {pointer_of(source), pointer_of(destination)};
+  request.length = request.segments[0].length;
+  if (request.length > kMaxCopySize || request.length > request.segments[1].length) {
+    return broke(Rule::MessageTooLong,
+                 "the copy has {} bytes; its destination takes {}, and the adapter {}",
+                 request.length, request.segments[1].length, kMaxCopySize);
+  }
   return {};
+}
+
+Verdict decode_local(ByteReader& reader, uint8_t modifier, WorkRequest& request) {
+  switch (request.operation) {
+    case Operation::BindWindow: return decode_umr(reader, request);
+    case Operation::Copy: return decode_copy(reader, modifier, request);
+    case Operation::Dump:
+      if (auto verdict = decode_data(reader, 0, request)) return verdict;
+      return check_length(Service::Rc, request);
+    default: return {};
+  }
 }
 
 }  // namespace
@@ -140,14 +158,19 @@ Verdict Mlx5Format::decode(const WqeContext& context, WorkRequest& request) cons
   if (auto verdict = check_identity(context, control)) return verdict;
   if (opening) return opening;
 
-  if (request.operation == Operation::Nop) return {};
-  if (request.operation == Operation::BindWindow) return decode_umr(reader, request);
+  const auto modifier = static_cast<uint8_t>(control.modifier_index_opcode.get() >> 24);
+  if (context.service == Service::Dc) request.stream = control.stream[0] << 8 | control.stream[1];
+  if (is_local(request.operation)) return decode_local(reader, modifier, request);
+  if (request.opcode == MLX5_OPCODE_ATOMIC_MASKED_CS ||
+      request.opcode == MLX5_OPCODE_ATOMIC_MASKED_FA) {
+    if (auto verdict = decode_masked_size(modifier, request)) return verdict;
+  }
   if (context.service == Service::Xrc) {
     XrcSegment xrc;
     if (!reader.take(xrc)) return missing_segment(request, "XRC");
     request.remote_srq = xrc.srq.get() & 0xffffff;
-  } else if (context.service == Service::Ud) {
-    if (auto verdict = decode_address_vector(reader, request)) return verdict;
+  } else if (context.service == Service::Ud || context.service == Service::Dc) {
+    if (auto verdict = decode_address_vector(reader, context.service, request)) return verdict;
   }
   return decode_transfer(reader, context.service, 0, request);
 }

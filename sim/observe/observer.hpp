@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include <infiniband/verbs.h>
 
@@ -23,6 +24,9 @@ class Observer {
   enum class Direction : uint8_t { Sent, Received };
 
   virtual void on_state(const Qp& qp) = 0;
+  /// A firmware command on `object`, which is 0 if it was to be created and was not.
+  virtual void on_command(const Adapter& /*adapter*/, std::string_view /*name*/,
+                          uint32_t /*object*/, bool /*succeeded*/) {}
   /// `rung` is where the announced WQEs now end. Without `doorbell`, its value was overwritten.
   virtual void on_doorbell(const Qp& qp, const Doorbell* doorbell, uint32_t rung) = 0;
   virtual void on_arm(const Adapter& adapter, uint32_t cq, const ArmRequest& request) = 0;

@@ -29,7 +29,7 @@ void Qp::set_state(ibv_qp_state state) {
   const bool is_new = std::exchange(state_, state) != state;
   // A stand-in has no states of its own to tell of.
   if (Observer* const observer = engine().observer;
-      observer && is_new && engine().qps.find(number())) {
+      observer && is_new && engine().qps.find(number()) == this) {
     observer->on_state(*this);
   }
   if (!status_) return;

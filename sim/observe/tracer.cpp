@@ -96,6 +96,14 @@ TraceEvent wqe_event(const Qp& qp, const Task& task) {
   if (is_atomic(request.operation)) {
     fields.add_hex("swap_or_add", request.swap_or_add).add_hex("compare", request.compare);
   }
+  if (request.masked_size != 0) {
+    fields.add_hex("swap_mask_or_boundary", request.masks.swap_or_boundary)
+        .add_hex("compare_mask", request.masks.compare);
+  }
+  if (qp.service() == Service::Dc) {
+    fields.add("dlid", request.destination.dlid).add("remote_qp", request.remote_qp);
+    fields.add_hex("dc_key", request.dc_key).add("stream", request.stream);
+  }
   if (qp.service() == Service::Ud) {
     add_destination(fields, "dlid", "address", request.destination);
     fields.add("remote_qp", request.remote_qp).add("qkey", request.qkey);
@@ -192,6 +200,16 @@ void Tracer::on_state(const Qp& qp) {
     TraceEvent event{.name = "state", .summary = state, .label = state};
     if (qp.state() == IBV_QPS_INIT) event.role = Role::NamesQp;
     event.fields.add("state", state).add("type", name_of(qp.service()));
+    return event;
+  });
+}
+
+void Tracer::on_command(const Adapter& adapter, std::string_view name, uint32_t object,
+                        bool succeeded) {
+  emit(adapter, 0, [&] {
+    TraceEvent event{.name = "devx", .label = std::string(name)};
+    event.summary = text("{} {:#x}{}", name, object, succeeded ? "" : ", refused");
+    event.fields.add("command", name).add("object", object).add("succeeded", succeeded);
     return event;
   });
 }

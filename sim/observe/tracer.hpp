@@ -16,6 +16,8 @@ class Tracer final : public Observer {
   explicit Tracer(Output output) : output_(std::move(output)) {}
 
   void on_state(const Qp& qp) override;
+  void on_command(const Adapter& adapter, std::string_view name, uint32_t object,
+                  bool succeeded) override;
   void on_doorbell(const Qp& qp, const Doorbell* doorbell, uint32_t rung) override;
   void on_arm(const Adapter& adapter, uint32_t cq, const ArmRequest& request) override;
   void on_wqe(const Qp& qp, const Task& task) override;

@@ -12,7 +12,12 @@ constexpr size_t kArmWord = sizeof(uint32_t);
 
 }  // namespace
 
-Cq::Cq(Adapter& adapter, const CqConfig& config) : adapter_(adapter), config_(config) {}
+Cq::Cq(Adapter& adapter, const CqConfig& config) : adapter_(adapter), config_(config) {
+  if (config.compression) {
+    compressor_ = std::make_unique<mlx5::Compressor>(
+        adapter.engine, config_.ring, *config.compression, [this] { notify_if_due(); });
+  }
+}
 
 Cq::~Cq() {
   if (is_linked() && !overrun_ && !config_.ignore_overrun) {
@@ -48,16 +53,29 @@ bool Cq::push(Completion& completion) {
     return false;
   }
 
-  if (config_.timestamps) completion.timestamp = config_.clock->stamp(*config_.timestamps);
+  if (config_.timestamps) {
+    completion.timestamp = config_.clock->stamp(completion.in_real_time ? TimestampFormat::RealTime
+                                                                        : *config_.timestamps);
+  }
   // First, since the program may die of what it reads.
   if (Observer* const observer = adapter_.engine.observer) {
     observer->on_cqe(adapter_, number(), produced_, completion);
   }
-  adapter_.format.write_cqe(config_.ring, produced_++, completion);
+  write(completion);
   if (completion.solicited || completion.failed()) solicited_ = produced_;
   notify_if_due();
   publish();
   return true;
+}
+
+void Cq::write(const Completion& completion) {
+  Ring ring = config_.ring;
+  uint32_t index = produced_++;
+  if (config_.collapsed) index /= std::exchange(ring.count, 1);
+  if (config_.padded) ring.entry(index).store(CqeData{});
+  if (!compressor_ || !compressor_->take(index, completion)) {
+    adapter_.format.write_cqe(ring, index, completion);
+  }
 }
 
 Verdict Cq::check_consumer_index() {
@@ -122,6 +140,7 @@ void Cq::arm_from_record() { arm(config_.record.at(kArmWord).acquire_be32()); }
 
 void Cq::notify_if_due() {
   if (!armed_ || (armed_->solicited_only ? solicited_ : produced_) <= seen_) return;
+  if (compressor_ && compressor_->holds_any()) return;
   seen_ = produced_;
   notified_sequence_ = armed_->sequence;
   armed_.reset();
@@ -129,6 +148,7 @@ void Cq::notify_if_due() {
 }
 
 Status Cq::resize(const Ring& ring) {
+  if (compressor_) compressor_->flush();
   const uint32_t outstanding = reread_outstanding();
   if (overrun_ || outstanding >= std::min(config_.ring.count, ring.count)) {
     return Error{EINVAL, "the CQ holds too many entries"};

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "sim/adapter.hpp"
 #include "sim/clock/core_clock.hpp"
+#include "sim/mlx5/compressor.hpp"
 #include "sim/observe/status_slot.hpp"
 #include "sim/queue/events.hpp"
 #include "sim/queue/uar.hpp"
@@ -19,6 +21,12 @@ struct CqConfig {
   /// Empty where CQEs have no room for one.
   std::optional<TimestampFormat> timestamps;
   bool ignore_overrun = false;
+  // These three are mlx5's.
+  /// Every entry goes to the first slot.
+  bool collapsed = false;
+  /// All of a 128-byte slot is written.
+  bool padded = false;
+  std::optional<mlx5::MiniCqeFormat> compression;
   EventSink* events = nullptr;
 };
 
@@ -31,6 +39,9 @@ class Cq : public UarUser {
   uint32_t number() const { return number_.get(); }
   const CqConfig& config() const { return config_; }
   uint64_t produced() const { return produced_; }
+  bool is_overrun() const { return overrun_; }
+  const std::optional<ArmRequest>& armed() const { return armed_; }
+  void set_ignore_overrun(bool ignore) { config_.ignore_overrun = ignore; }
   /// By the program's record.
   uint64_t consumed() { return produced_ - reread_outstanding(); }
 
@@ -47,6 +58,7 @@ class Cq : public UarUser {
  private:
   /// How many entries the program has yet to consume, by its record.
   uint32_t reread_outstanding();
+  void write(const Completion& completion);
   void arm(uint32_t value);
   void notify_if_due();
   /// What is wrong with the consumer index, whether or not the ring is full.
@@ -60,6 +72,7 @@ class Cq : public UarUser {
   CqConfig config_;
   Number<Cq> number_;
   StatusSlot status_;
+  std::unique_ptr<mlx5::Compressor> compressor_;
 
   uint64_t produced_ = 0;
   /// Read from the record only when the ring seems full.

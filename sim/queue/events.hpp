@@ -10,6 +10,8 @@ class EventSink {
   virtual void on_async_event(ibv_event_type event) = 0;
   /// An armed CQ has a new entry.
   virtual void on_completion_event() {}
+  /// An armed DC target has been sent a wrong access key.
+  virtual void on_key_violation() {}
 
  protected:
   ~EventSink() = default;

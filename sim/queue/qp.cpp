@@ -46,6 +46,7 @@ void Qp::move_to(ibv_qp_state state) {
   }
   if (state == IBV_QPS_RESET) requester_.audit().on_end();
   if (state_ == IBV_QPS_RESET && state == IBV_QPS_INIT) requester_.start();
+  if (config_.dc_role == DcRole::Target) attributes_.max_responder_reads = kMaxResponderReads;
   if (state == IBV_QPS_RESET) {
     attributes_ = {};
     requester_.reset();
@@ -72,6 +73,7 @@ void Qp::ring(const Doorbell* doorbell) {
   if (state_ == IBV_QPS_RTS || state_ == IBV_QPS_SQD) {
     if (requester_.follow_doorbell(doorbell)) engine().scheduler.run_soon(*this);
   } else if (doorbell != nullptr && (state_ == IBV_QPS_SQE || state_ == IBV_QPS_ERR)) {
+    if (!config_.has_send_record) requester_.follow_doorbell(doorbell);
     engine().scheduler.run_soon(*this);
   }
   note_doorbell(doorbell, rung_before);
@@ -93,6 +95,9 @@ bool Qp::run() {
 
 void Qp::complete(Cq& cq, Completion& completion) {
   completion.qp = number();
+  completion.in_real_time = config_.real_time_timestamps;
+  if (completion.failed() && attributes_.counters != nullptr)
+    attributes_.counters->count_error(completion);
   if (cq.push(completion) || state_ == IBV_QPS_ERR) return;
   enter_error();
   raise(IBV_EVENT_QP_FATAL);

@@ -2,6 +2,7 @@
 
 #include "sim/adapter.hpp"
 #include "sim/observe/status_slot.hpp"
+#include "sim/queue/counters.hpp"
 #include "sim/queue/events.hpp"
 #include "sim/queue/receive_queue.hpp"
 #include "sim/queue/uar.hpp"
@@ -23,11 +24,18 @@ struct QpConfig {
   uint32_t user_index = 0;
   /// Not 0 for an XRC target, which has no queues, CQs or domain of its own.
   uint64_t xrc_domain = 0;
+  DcRole dc_role = DcRole::None;
+  /// Of a target.
+  uint64_t dc_key = 0;
+  /// Of an initiator: its streams, and how many of them fail before it does.
+  uint8_t dc_streams_log2 = 0;
+  uint8_t dc_failed_streams_log2 = 0;
 
   Uar* uar = nullptr;
   Ring send_ring;
   /// Word 1 of mlx5's record.
   QueueMemory send_record;
+  bool has_send_record = true;
   /// For the checker: nothing of the QP's follows the send ring, and how deep it was asked to be.
   bool send_ring_is_last = false;
   uint32_t promised_send_depth = 0;
@@ -42,6 +50,7 @@ struct QpConfig {
   /// mlx4: messages that fit are written over their receive WQE.
   bool inline_receive = false;
   bool block_multicast_loopback = false;
+  bool real_time_timestamps = false;
 
   EventSink* events = nullptr;
 };
@@ -68,6 +77,12 @@ struct QpAttributes {
   uint8_t max_responder_reads = 0;
 
   bool report_drained = false;
+
+  // Only firmware commands change these.
+  uint8_t max_message_log2 = 30;
+  bool takes_masked_atomics = true;
+  bool copies_memory = false;
+  QueueCounters* counters = nullptr;
 };
 
 /// A queue pair: its state, and the two halves of its transport.
@@ -102,6 +117,9 @@ class Qp final : public UarUser, public Job {
   void complete(Cq& cq, Completion& completion);
   void raise(ibv_event_type event) const { config_.events->on_async_event(event); }
   void report(const Violation& violation, const Task* task = nullptr) const;
+  void count(QueueCounter counter) const {
+    if (attributes_.counters != nullptr) ++(*attributes_.counters)[counter];
+  }
   /// Warns unless `intact`, which is what a copy of the QP's data returned.
   void check_intact(bool intact) const;
 

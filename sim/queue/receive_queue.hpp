@@ -15,7 +15,7 @@ class ReceiveQueue {
  public:
   enum class Layout : uint8_t {
     Cyclic,
-    /// mlx5 with MLX5_QP_SIGNATURE: a segment that we skip heads each WQE.
+    /// mlx5 with MLX5_QP_SIGNATURE, or a cyclic SRQ: a segment that we skip heads each WQE.
     CyclicWithSignature,
     /// Each WQE names the next, since those of a shared queue complete in any order.
     Linked,
@@ -27,6 +27,7 @@ class ReceiveQueue {
 
   const Ring& ring() const { return ring_; }
   QueueMemory record() const { return record_; }
+  Layout layout() const { return layout_; }
   uint16_t consumed() const { return consumed_; }
 
   /// How many WQEs wait, by the record.

@@ -29,6 +29,9 @@ class Uar : public ListHook<Uar> {
  public:
   explicit Uar(Adapter& adapter) : adapter_(adapter) {}
 
+  /// What commands know it by.
+  uint32_t page = 0;
+
   /// Each is 8 aligned bytes that the program stores to.
   void add_send_register(std::byte* address);
   void add_arm_register(std::byte* address);

@@ -21,6 +21,7 @@ class Inbox {
 
   void reset();
   bool has_claim() const { return claimed_; }
+  uint16_t taken() const { return queue_.consumed(); }
 
   /// The SRQ that an XRC request names, if it is of the QP's domain.
   Srq* xrc_srq(uint32_t number) const;

@@ -15,10 +15,8 @@ Verdict BufferList::map(uint64_t offset, uint32_t size, Payload& payload) const 
     if (segment.is_inline) {
       payload.append(const_cast<std::byte*>(&wqe[segment.address + offset]), length);
     } else {
-      const auto resolved =
-          keys.resolve(user, {segment.lkey, segment.address + offset, length, right});
-      payload.append(resolved.data, resolved.length);
-      if (resolved.length < length) {
+      if (keys.map(user, {segment.lkey, segment.address + offset, length, right}, payload) <
+          length) {
         return keys.refusal(user, {segment.lkey, segment.address, segment.length, right});
       }
     }

@@ -8,17 +8,17 @@ template <class AnyPacket, class Visit>
 bool visit_extensions(AnyPacket& packet, Visit visit) {
   const bool is_xrc = packet.service == Service::Xrc && is_request(packet.kind);
   const bool has_transfer = is_xrc || (is_request(packet.kind) && packet.kind != PacketKind::Send);
-  const bool is_atomic =
-      packet.kind == PacketKind::CompareSwap || packet.kind == PacketKind::FetchAdd;
-  return (!has_transfer || visit(packet.transfer)) && (!is_atomic || visit(packet.atomic)) &&
+  const bool is_dc = packet.service == Service::Dc && is_request(packet.kind);
+  return (!has_transfer || visit(packet.transfer)) &&
+         (!is_atomic(packet.kind) || visit(packet.atomic)) &&
          (!packet.has(Packet::kHasGrh) || (visit(packet.grh) && visit(packet.roce))) &&
-         (!is_xrc || visit(packet.xrc));
+         (!is_xrc || visit(packet.xrc)) && (!is_dc || visit(packet.dc));
 }
 
 constexpr bool is_mtu(uint8_t log2) { return log2 >= 8 && log2 <= 12; }
 
 bool is_well_formed(const Packet& packet) {
-  return packet.kind < PacketKind::Count && packet.service <= Service::Xrc &&
+  return packet.kind < PacketKind::Count && packet.service <= Service::Dc &&
          packet.extra <= Extra::InvalidateKey && packet.rule < Rule::Count &&
          is_mtu(packet.mtu_log2) && is_mtu(packet.xrc.target_mtu_log2) &&
          packet.service_level < 16 && packet.roce.type <= GidType::RoceV2 &&
@@ -57,6 +57,7 @@ std::string explain(DropReason reason, uint32_t detail) {
     case DropReason::WrongService: return "that QP is of another type";
     case DropReason::WrongPkey: return "a pkey_index names an empty entry; only entry 0 has a key";
     case DropReason::WrongQkey: return text("that QP's Q_Key is {:#x}", detail);
+    case DropReason::WrongDcKey: return "that DC target has another access key";
     case DropReason::NotReady: return "that QP has not reached RTR";
     case DropReason::InError: return "that QP is in the error state";
     case DropReason::NoReceive: return "no receive was posted";

@@ -36,6 +36,10 @@ enum class PacketKind : uint8_t {
 
 constexpr bool is_request(PacketKind kind) { return kind <= PacketKind::FetchAdd; }
 
+constexpr bool is_atomic(PacketKind kind) {
+  return kind == PacketKind::CompareSwap || kind == PacketKind::FetchAdd;
+}
+
 enum class NakCode : uint8_t { Sequence, InvalidRequest, Access, Operation };
 
 enum class DropReason : uint8_t {
@@ -59,6 +63,7 @@ enum class DropReason : uint8_t {
   WrongPort,
   OtherPeerPort,
   OtherRoceVersion,
+  WrongDcKey,
 };
 
 /// `detail` is the value that the receiver expected, where there is one.
@@ -112,6 +117,16 @@ struct TransferHeader {
 struct AtomicHeader {
   uint64_t swap_or_add = 0;
   uint64_t compare = 0;
+  AtomicMasks masks;
+  /// Wide, so that no padding crosses the fabric.
+  uint64_t is_masked = 0;
+};
+
+/// See DcInitiator.
+struct DcHeader {
+  uint64_t access_key = 0;
+  uint32_t connection = 0;
+  Psn first_psn;
 };
 
 /// As a UD receive shows it.
@@ -157,6 +172,7 @@ struct Packet : BaseHeader {
   GlobalRouteHeader grh{};
   RoceHeader roce;
   XrcHeader xrc;
+  DcHeader dc;
 
   uint32_t mtu() const { return 1U << mtu_log2; }
 };

@@ -138,7 +138,10 @@ void Requester::on_answer(const Packet& response, Payload& payload, uint64_t fir
 
 void Requester::on_nak(const Packet& nak, Payload& detail) {
   const auto code = static_cast<NakCode>(nak.code);
-  if (code == NakCode::Sequence) return retry({DropReason::PsnAhead, nak.psn.value()});
+  if (code == NakCode::Sequence) {
+    qp_.count(QueueCounter::SequenceNaks);
+    return retry({DropReason::PsnAhead, nak.psn.value()});
+  }
   if (Task* const task = oldest_unfinished()) {
     fail(*task,
          broke(nak.rule, "QP {:#x} refused the request: {}", nak.source_qp, printable(detail)),
@@ -151,6 +154,7 @@ void Requester::on_rnr_nak(const Packet& nak) {
   const QpAttributes& attributes = qp_.attributes();
   Task* const task = oldest_unfinished();
   if (task == nullptr || waits_after_rnr_) return;
+  qp_.count(QueueCounter::RnrNaks);
   rewind();
   if (attributes.rnr_retry_count != kRnrRetryForever &&
       rnr_retries_++ >= attributes.rnr_retry_count) {
@@ -193,7 +197,10 @@ void Requester::on_timer() {
   Engine& engine = qp_.engine();
   engine.scheduler.run_soon(qp_);
   if (std::exchange(waits_after_rnr_, false) || tasks_.empty()) return;
-  if (silence_) return retry(*silence_);
+  if (silence_) {
+    qp_.count(QueueCounter::AckTimeouts);
+    return retry(*silence_);
+  }
   if (progressed_) return;
 
   // A process that is slow or stopped uses up no retries: its adapter would have answered.

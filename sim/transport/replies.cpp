@@ -27,7 +27,7 @@ void Replies::answer_read(const Read& read) {
   count_message();
 }
 
-void Replies::answer_atomic(Psn psn, uint64_t original) {
+void Replies::answer_atomic(Psn psn, AtomicAnswer original) {
   if (recent_atomics_.size() == kMaxResponderReads) recent_atomics_.erase(recent_atomics_.begin());
   recent_atomics_.emplace_back(psn, original);
   answers_.push_back({{.psn = psn}, original});
@@ -37,7 +37,7 @@ void Replies::answer_atomic(Psn psn, uint64_t original) {
 
 bool Replies::repeat_atomic(Psn psn) {
   const auto recent = std::ranges::find(recent_atomics_.rbegin(), recent_atomics_.rend(), psn,
-                                        &std::pair<Psn, uint64_t>::first);
+                                        &std::pair<Psn, AtomicAnswer>::first);
   if (recent == recent_atomics_.rend()) return false;
   answers_.push_back({{.psn = psn, .is_duplicate = true}, recent->second});
   return true;
@@ -106,21 +106,21 @@ bool Replies::send_answer(Answer& answer) {
       qp_.make_packet(answer.atomic_original ? PacketKind::AtomicAck : PacketKind::ReadResponse);
   packet.psn = read.psn;
   packet.extra_word = messages_;
-  const uint32_t remaining = answer.atomic_original ? sizeof(uint64_t) : read.source.length;
+  const uint32_t remaining =
+      answer.atomic_original ? answer.atomic_original->size : read.source.length;
   const Network::Lane lane =
       engine.network.open(requester, remaining, packet.mtu(), Fabric::WhenFull::Refuse);
   if (lane.state == Network::Lane::State::Full) return false;
 
   Payload payload;
-  uint64_t original = answer.atomic_original.value_or(0);
+  AtomicAnswer original = answer.atomic_original.value_or(AtomicAnswer{});
   if (answer.atomic_original) {
-    payload.append(reinterpret_cast<std::byte*>(&original), sizeof original);
+    payload.append(original.bytes.data(), original.size);
   } else if (remaining > 0) {
     // The region can go while a long answer is on its way.
     KeyUse use = read.source;
     use.length = lane.capacity;
-    const KeyTable::Resolved resolved = engine.keys.resolve(read.user, use);
-    if (resolved.length < use.length) {
+    if (engine.keys.map(read.user, use, payload) < use.length) {
       if (read.is_duplicate) {
         // The requester may have had the answer long ago, so this must not take the QP down.
         engine.network.lose(packet, DropReason::ResponseLost);
@@ -131,7 +131,6 @@ bool Replies::send_answer(Answer& answer) {
       answers_.erase(answers_.begin(), read.is_duplicate ? answers_.begin() + 1 : answers_.end());
       return true;
     }
-    payload.append(resolved.data, resolved.length);
   }
 
   packet.set(Packet::kFirst, !std::exchange(answer.has_begun, true));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "sim/memory/keys.hpp"
+#include "sim/transport/atomics.hpp"
 #include "sim/transport/packet.hpp"
 
 namespace hcasim::sim {
@@ -30,7 +31,7 @@ class Replies {
 
   void count_message() { ++messages_; }
   void answer_read(const Read& read);
-  void answer_atomic(Psn psn, uint64_t original);
+  void answer_atomic(Psn psn, AtomicAnswer original);
   /// Repeats the answer to a recent atomic, which must not be executed twice. False if it is gone.
   bool repeat_atomic(Psn psn);
   /// The requester is starting again from `psn`.
@@ -55,7 +56,7 @@ class Replies {
  private:
   struct Answer {
     Read read;
-    std::optional<uint64_t> atomic_original;
+    std::optional<AtomicAnswer> atomic_original;
     bool has_begun = false;
   };
 
@@ -74,7 +75,7 @@ class Replies {
   Qp& qp_;
   std::vector<Answer> answers_;
   std::optional<Status> status_;
-  std::vector<std::pair<Psn, uint64_t>> recent_atomics_;
+  std::vector<std::pair<Psn, AtomicAnswer>> recent_atomics_;
   uint32_t messages_ = 0;
 };
 

@@ -44,7 +44,12 @@ void Requester::reset() {
   qp_.cancel_timer();
   discard_tasks();
   cursor_ = tasks_.end();
-  queue_ = {.ring = qp_.config().send_ring, .record = qp_.config().send_record};
+  queue_ = {.ring = qp_.config().send_ring,
+            .record = qp_.config().send_record,
+            .has_record = qp_.config().has_send_record,
+            .distrusts_record = !qp_.config().has_send_record};
+  if (qp_.config().dc_role == DcRole::Initiator) dc_ = std::make_unique<DcInitiator>();
+  unannounced_end_.reset();
   reads_in_flight_ = retries_ = rnr_retries_ = epoch_ = 0;
   waits_after_rnr_ = peer_lacks_receive_ = progressed_ = flushing_ = was_disturbed_ = false;
   failed_by_injection_ = false;
@@ -59,6 +64,9 @@ void Requester::reset() {
 
 void Requester::start() {
   if (qp_.adapter().profile().family != Family::Mlx5 || queue_.ring.count == 0) return;
+  const bool has_stale = qp_.adapter().format.end_of_written(queue_, qp_.number()) != 0;
+  stale_until_ = has_stale ? queue_.ring.count : 0;
+  if (!queue_.has_record) return;
   const uint32_t record = queue_.record.acquire_be32();
   queue_.last_record = record;
   if (record == 0) return;
@@ -83,7 +91,24 @@ bool Requester::follow_doorbell(const Doorbell* doorbell) {
     gate_->close(rung_before, engine.pacing.fetch_time(engine.time.now()));
     audit_.remember_from(oldest_index());
   }
+  if (queue_.distrusts_record) note_unannounced(doorbell == nullptr);
   return queue_.fetched != queue_.rung;
+}
+
+void Requester::note_unannounced(bool was_swept) {
+  if (queue_.rung >= stale_until_) stale_until_ = 0;
+  const uint32_t end = qp_.adapter().format.end_of_written(queue_, qp_.number());
+  if (!was_swept || end == queue_.rung || stale_until_ != 0) return unannounced_end_.reset();
+  if (std::exchange(unannounced_end_, end) != end) patrols_unannounced_ = 0;
+}
+
+// The wait lets a thread that was still writing them finish, and ring.
+void Requester::on_patrol() {
+  audit_.on_patrol();
+  if (!unannounced_end_ || ++patrols_unannounced_ < 2) return;
+  const uint32_t end = *std::exchange(unannounced_end_, std::nullopt);
+  if (is_before(queue_.rung, end)) queue_.rung = end;
+  qp_.engine().scheduler.run_soon(qp_);
 }
 
 bool Requester::run() {
@@ -147,9 +172,14 @@ bool Requester::fetch() {
 Verdict Requester::decode(Task& task) {
   const WqeContext context{qp_.service(), qp_.number(), qp_.config().pd, task.index};
   if (Verdict verdict = qp_.adapter().format.decode(context, task.request)) return verdict;
+  if (is_local(task.request.operation)) return {};
+  if (const uint8_t limit = qp_.attributes().max_message_log2;
+      task.request.length > uint64_t{1} << limit) {
+    return broke(Rule::MessageTooLong, "the message has {} bytes, but the QP's log_msg_max is {}",
+                 task.request.length, limit);
+  }
   AddressVector& vector = task.request.destination;
-  const bool has_vector = qp_.service() == Service::Ud && !is_local(task.request.operation);
-  if (has_vector && !route(qp_.adapter(), vector)) {
+  if ((qp_.service() == Service::Ud || dc_) && !route(qp_.adapter(), vector)) {
     return broke(Rule::WqeAddressVector, "the port has no GID of index {}", vector.gid_index);
   }
   return {};
@@ -173,6 +203,11 @@ uint32_t Requester::send_next() {
   }
 
   Task& task = *cursor_;
+  if (dc_ && dc_->failed_streams.contains(task.request.stream)) {
+    if (cursor_ != tasks_.begin()) return 0;
+    abandon_oldest(kFlushed);
+    return 1;
+  }
   if (task.fault || (!task.started && !may_start(task))) return 0;
   if (is_local(task.request.operation)) {
     if (!task.started) execute_locally(task);
@@ -190,6 +225,7 @@ bool Requester::may_start(const Task& task) {
   // An earlier request may yet be sent again, and must find its keys unchanged.
   if (is_local(request.operation)) return cursor_ == tasks_.begin();
   if (exceeds_read_limit(request)) return false;
+  if (dc_) return may_address_target(task);
   return qp_.service() != Service::Xrc || may_address_srq(task);
 }
 
@@ -210,19 +246,6 @@ bool Requester::may_address_srq(const Task& task) {
   return true;
 }
 
-void Requester::execute_locally(Task& task) {
-  task.started = true;
-  KeyTable& keys = qp_.engine().keys;
-  const KeyUser user{qp_.config().pd, qp_.number()};
-  Verdict verdict;
-  if (task.request.operation == Operation::BindWindow) {
-    verdict = keys.bind(user, task.request.binding);
-  } else if (task.request.operation == Operation::Invalidate) {
-    verdict = keys.invalidate(user, task.request.extra_word);
-  }
-  if (verdict) fail(task, std::move(*verdict));
-}
-
 Packet Requester::make_request(const Task& task) const {
   const WorkRequest& request = task.request;
   const PacketKind kind = packet_kind_of(request.operation);
@@ -238,7 +261,8 @@ Packet Requester::make_request(const Task& task) const {
   packet.key = request.rkey;
   packet.transfer = {request.remote_address, static_cast<uint32_t>(request.length),
                      request.remote_srq};
-  packet.atomic = {request.swap_or_add, request.compare};
+  packet.atomic = {request.swap_or_add, request.compare, request.masks, request.masked_size != 0};
+  if (dc_) packet.dc = dc_->header;
   packet.xrc.epoch = epoch_;
   packet.xrc.epoch_start = epoch_start_;
   if (is_datagram) {
@@ -345,6 +369,7 @@ bool Requester::retire() {
   }
   if (tasks_.empty() || !tasks_.front().fault || flushing_) return retired;
 
+  if (dc_ && fail_stream()) return true;
   qp_.report(*tasks_.front().fault, &tasks_.front());
   first_flush_ = tasks_.front().syndrome;
   failed_by_injection_ = tasks_.front().fault->rule == Rule::FaultInjected;

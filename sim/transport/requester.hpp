@@ -7,6 +7,7 @@
 #include "sim/fabric/fabric.hpp"
 #include "sim/format/format.hpp"
 #include "sim/observe/status.hpp"
+#include "sim/transport/dc.hpp"
 #include "sim/transport/fetch_gate.hpp"
 #include "sim/transport/mapping.hpp"
 #include "sim/transport/network.hpp"
@@ -19,7 +20,8 @@ class Qp;
 /// The sending half of a QP: fetches WQEs, sends their packets, and completes them in order.
 ///
 /// requester.cpp takes WQEs to the wire and to their CQEs; recovery.cpp has what the answers and
-/// the silences of a reliable connection do to that.
+/// the silences of a reliable connection do to that; local_operations.cpp the WQEs that send
+/// nothing; dc.cpp what a DC initiator adds.
 class Requester {
  public:
   explicit Requester(Qp& qp);
@@ -33,6 +35,9 @@ class Requester {
   void set_next_psn(Psn psn);
   bool is_draining() const { return !tasks_.empty(); }
   uint32_t rung() const { return queue_.rung; }
+  uint32_t oldest_index() const { return tasks_.empty() ? queue_.fetched : tasks_.front().index; }
+  /// Null unless the QP is a DC initiator.
+  DcInitiator* initiator() const { return dc_.get(); }
   /// Brings the QP's status up to date.
   void publish();
   void discard_tasks();
@@ -47,6 +52,8 @@ class Requester {
   void on_dropped(Psn psn, DropReason reason, uint32_t detail);
   void on_response_lost(DropReason reason) { on_dropped(Psn(acknowledged_), reason, 0); }
   void on_timer();
+  /// Looks for WQEs whose doorbell was overwritten, where no record tells of them.
+  void on_patrol();
 
  private:
   struct Silence {
@@ -55,6 +62,7 @@ class Requester {
   };
 
   // Sending
+  void note_unannounced(bool was_swept);
   bool fetch();
   Verdict decode(Task& task);
   void inject_fault(Task& task);
@@ -66,6 +74,8 @@ class Requester {
   SendWait current_wait() const;
   bool may_address_srq(const Task& task);
   void execute_locally(Task& task);
+  Verdict copy_memory(const Task& task);
+  Verdict configure_key(const Task& task);
   uint32_t send_request(Task& task);
   uint32_t send_data(Task& task);
   Packet make_request(const Task& task) const;
@@ -75,10 +85,15 @@ class Requester {
 
   // Completing
   bool is_finished(const Task& task) const;
-  uint32_t oldest_index() const { return tasks_.empty() ? queue_.fetched : tasks_.front().index; }
   bool retire();
   void complete_oldest(Syndrome syndrome);
   void fail(Task& task, Violation violation, std::optional<Syndrome> syndrome = {});
+
+  // DC
+  bool may_address_target(const Task& task);
+  /// The oldest task has failed. False if that takes the QP down, and not only its stream.
+  bool fail_stream();
+  void abandon_oldest(Syndrome syndrome);
 
   // Recovery
   Task* oldest_unfinished();
@@ -97,6 +112,12 @@ class Requester {
   SendAudit audit_{qp_, queue_};
   /// Only while pacing is active.
   std::unique_ptr<FetchGate> gate_;
+  std::unique_ptr<DcInitiator> dc_;
+  /// The end of the WQEs that a sweep has found written but not announced.
+  std::optional<uint32_t> unannounced_end_;
+  uint8_t patrols_unannounced_ = 0;
+  /// Until the ring has gone round, WQEs from before a reset would pass for new ones.
+  uint32_t stale_until_ = 0;
   TaskList tasks_;
   /// The task whose packets go next.
   TaskList::iterator cursor_;

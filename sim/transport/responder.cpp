@@ -1,11 +1,9 @@
 #include "sim/transport/responder.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 
 #include "sim/engine.hpp"
-#include "sim/memory/fault_guard.hpp"
 #include "sim/queue/qp.hpp"
 #include "sim/queue/srq.hpp"
 #include "sim/transport/framing.hpp"
@@ -13,23 +11,20 @@
 namespace hcasim::sim {
 namespace {
 
+constexpr Syndrome kAborted{IBV_WC_REM_ABORT_ERR, 0x9a};
+
 constexpr bool is_answered(PacketKind kind) {
   return kind != PacketKind::Send && kind != PacketKind::Write;
 }
 
-/// With the processor's own atomics, so that it also holds against other processes that have
-/// registered the same memory.
-uint64_t apply_atomic(const Packet& request, uint64_t& word) {
-  const std::atomic_ref target(word);
-  if (request.kind == PacketKind::FetchAdd) return target.fetch_add(request.atomic.swap_or_add);
-  uint64_t original = request.atomic.compare;
-  target.compare_exchange_strong(original, request.atomic.swap_or_add);
-  return original;
-}
-
 }  // namespace
 
+Responder::Responder(Qp& qp) : qp_(qp), inbox_(qp), replies_(qp) {
+  if (qp.config().dc_role == DcRole::Target) connections_ = std::make_unique<DcConnections>(qp);
+}
+
 void Responder::reset() {
+  if (connections_) connections_->clear();
   if (qp_.service() == Service::Xrc) qp_.engine().xrc_relay.dismiss_stand_ins(qp_);
   inbox_.reset();
   replies_.clear();
@@ -41,6 +36,10 @@ void Responder::reset() {
 
 bool Responder::send_replies() { return qp_.state() != IBV_QPS_ERR && replies_.send(); }
 
+void Responder::abandon() {
+  if (inbox_.has_claim()) inbox_.complete_with_error(kAborted);
+}
+
 bool Responder::flush() {
   replies_.clear();
   return inbox_.flush();
@@ -48,6 +47,7 @@ bool Responder::flush() {
 
 void Responder::on_request(Packet& request, Payload& payload) {
   if (!check_state(request)) return;
+  if (connections_) return connections_->on_request(request, payload);
   if (qp_.service() == Service::Ud) return receive_datagram(request, payload);
   if (!check_source(request)) return;
   if (qp_.service() == Service::Xrc && !route_xrc(request, payload)) return;
@@ -83,6 +83,7 @@ bool Responder::check_state(const Packet& request) {
   } else if (replies_.is_failing()) {
     return false;
   } else if ((qp_.service() == Service::Xrc && qp_.config().xrc_domain == 0) ||
+             qp_.config().dc_role == DcRole::Initiator ||
              (qp_.service() == Service::Uc && is_answered(request.kind)) ||
              (qp_.service() == Service::Ud && request.kind != PacketKind::Send)) {
     reason = DropReason::WrongService;
@@ -140,6 +141,7 @@ bool Responder::check_reliable_psn(Packet& request, Payload& payload) {
   if (lead > 0) {
     qp_.engine().network.drop(request, DropReason::PsnAhead, expected_.value());
     if (!std::exchange(awaits_resend_, true)) {
+      qp_.count(QueueCounter::OutOfSequence);
       replies_.report_gap(expected_);
       replies_.send_promptly();
     }
@@ -186,7 +188,8 @@ Verdict Responder::check_framing(const Packet& request, const Payload& payload) 
   const uint32_t received = message_ ? message_->received : 0;
   if ((!request.has(Packet::kLast) && (payload.size() == 0 || payload.size() % mtu != 0)) ||
       !fits(received, payload.size(), kMaxMessageSize) ||
-      request.transfer.length > kMaxMessageSize) {
+      request.transfer.length > kMaxMessageSize ||
+      (is_atomic(request.kind) && !is_atomic_size(request.transfer.length))) {
     return broke(Rule::PacketSequence, "PSN {:#x} has an impossible length", request.psn.value());
   }
   if (qp_.service() == Service::Xrc && inbox_.xrc_srq(request.transfer.srq) == nullptr) {
@@ -211,6 +214,9 @@ Verdict Responder::check_permission(const Packet& request) const {
   if (replies_.answers_owed() >= std::bit_ceil(attributes.max_responder_reads)) {
     return broke(Rule::TooManyReads, "the responder's max_dest_rd_atomic of {} is used up",
                  attributes.max_responder_reads);
+  }
+  if (request.atomic.is_masked && !attributes.takes_masked_atomics) {
+    return broke(Rule::QpAccess, "the responder's atomic_mode does not take masked atomics");
   }
   return request.kind == PacketKind::ReadRequest
              ? require(IBV_ACCESS_REMOTE_READ, "IBV_ACCESS_REMOTE_READ")
@@ -251,9 +257,9 @@ void Responder::execute_send(const Packet& request, const Payload& payload) {
   }
   if (request.has(Packet::kLast) && request.extra == Extra::InvalidateKey) {
     KeyTable& keys = qp_.engine().keys;
-    if (!check(request, NakCode::Access, keys.invalidate(key_user(request), request.extra_word))) {
-      return;
-    }
+    Verdict verdict =
+        keys.invalidate(key_user(request), request.extra_word, KeyTable::Origin::Remote);
+    if (!check(request, NakCode::Access, std::move(verdict))) return;
   }
   accept(request, payload, message);
 }
@@ -281,11 +287,10 @@ void Responder::execute_write(const Packet& request, Payload& payload) {
     KeyUse use = message.target;
     use.address += message.received;
     use.length = payload.size();
-    const KeyTable::Resolved resolved = keys.resolve(key_user(request), use);
-    const bool refused = resolved.length < use.length;
-    // Each packet is checked as it comes, so those before the bad byte land.
     Payload target;
-    target.append(resolved.data, refused ? resolved.length & ~(request.mtu() - 1) : use.length);
+    const bool refused = keys.map(key_user(request), use, target) < use.length;
+    // Each packet is checked as it comes, so those before the bad byte land.
+    if (refused) target.truncate(target.size() & ~(request.mtu() - 1));
     qp_.check_intact(target.copy_from(payload));
     if (refused) {
       return refuse(request, NakCode::Access, keys.refusal(key_user(request), message.target));
@@ -307,44 +312,38 @@ void Responder::execute_read(const Packet& request, bool is_duplicate) {
                       IBV_ACCESS_REMOTE_READ};
   if (!is_duplicate) {
     const KeyTable& keys = qp_.engine().keys;
-    if (keys.resolve(user, source).length < source.length) {
+    if (!keys.admits(user, source)) {
       return refuse(request, NakCode::Access, keys.refusal(user, source));
     }
     expected_ += packets_for(source.length, qp_.attributes().mtu_log2);
+    qp_.count(QueueCounter::ReadRequests);
   }
   replies_.answer_read({request.psn, user, source, is_duplicate});
   replies_.send_later();
 }
 
 void Responder::execute_atomic(const Packet& request) {
-  const KeyUse use{request.key, request.transfer.address, sizeof(uint64_t),
+  const KeyUse use{request.key, request.transfer.address, request.transfer.length,
                    IBV_ACCESS_REMOTE_ATOMIC};
-  if (use.address % sizeof(uint64_t) != 0) {
+  if (use.address % use.length != 0) {
     return refuse(request, NakCode::InvalidRequest,
                   broke(Rule::AtomicAlignment, "the address {:#x} is not aligned", use.address));
   }
   const KeyTable& keys = qp_.engine().keys;
-  const KeyTable::Resolved resolved = keys.resolve(key_user(request), use);
-  if (resolved.length < use.length) {
+  Payload target;
+  if (keys.map(key_user(request), use, target) < use.length) {
     return refuse(request, NakCode::Access, keys.refusal(key_user(request), use));
   }
-
-  uint64_t original = 0;
-  auto* const word = reinterpret_cast<uint64_t*>(resolved.data);
-  if (reinterpret_cast<uintptr_t>(word) % sizeof *word != 0 ||
-      !guarded([&] { original = apply_atomic(request, *word); })) {
-    const Payload target({resolved.data, use.length});
-    uint64_t copy = 0;
-    payload_of(copy).copy_from(target);
-    original = apply_atomic(request, copy);
-    qp_.check_intact(target.copy_from(payload_of(copy)));
-  }
-  replies_.answer_atomic(expected_, original);
+  AtomicAnswer answer;
+  qp_.check_intact(apply_atomic(request, target, answer));
+  qp_.count(QueueCounter::AtomicRequests);
+  replies_.answer_atomic(expected_, answer);
   expected_ += 1;
   replies_.send_later();
 }
 
 void Responder::repeat(const Packet& request) {
+  qp_.count(QueueCounter::DuplicateRequests);
   if (!is_answered(request.kind)) {
     replies_.acknowledge_duplicate(expected_ + -1);
     return replies_.send_later();
@@ -367,6 +366,7 @@ void Responder::accept(const Packet& request, const Payload& payload, Message me
   message.received += payload.size();
   const bool is_last = request.has(Packet::kLast);
   message_ = is_last ? std::nullopt : std::optional(message);
+  if (is_last && request.kind == PacketKind::Write) qp_.count(QueueCounter::WriteRequests);
   const bool completes =
       is_last && (request.kind == PacketKind::Send || request.extra == Extra::Immediate);
 
@@ -386,6 +386,7 @@ void Responder::accept(const Packet& request, const Payload& payload, Message me
 
 void Responder::not_ready(const Packet& request) {
   qp_.adapter().count(Counter::OutOfBuffer);
+  qp_.count(QueueCounter::OutOfBuffer);
   if (!is_reliable(qp_.service())) {
     message_.reset();
     return qp_.engine().network.drop(request, DropReason::NoReceive, 0,

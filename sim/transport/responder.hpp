@@ -1,7 +1,9 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
+#include "sim/transport/dc.hpp"
 #include "sim/transport/inbox.hpp"
 #include "sim/transport/replies.hpp"
 
@@ -13,7 +15,7 @@ class Qp;
 /// wins: state and source, PSN, opcode order, MTU, permission, resources, key, execution.
 class Responder {
  public:
-  explicit Responder(Qp& qp) : qp_(qp), inbox_(qp), replies_(qp) {}
+  explicit Responder(Qp& qp);
 
   void reset();
   Psn expected_psn() const { return expected_; }
@@ -23,6 +25,11 @@ class Responder {
   /// Each returns whether there was work.
   bool send_replies();
   bool flush();
+  /// The requester has gone away, perhaps in the middle of a message.
+  void abandon();
+  /// Null unless the QP is a DC target.
+  DcConnections* connections() const { return connections_.get(); }
+  uint16_t receives_taken() const { return inbox_.taken(); }
 
  private:
   /// A SEND or WRITE of which some packets have come.
@@ -60,6 +67,7 @@ class Responder {
   Qp& qp_;
   Inbox inbox_;
   Replies replies_;
+  std::unique_ptr<DcConnections> connections_;
 
   Psn expected_;
   std::optional<Message> message_;

@@ -1,0 +1,149 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "abi/devx/events.hpp"
+#include "abi/devx/layouts.hpp"
+#include "abi/uverbs/objects.hpp"
+
+namespace hcasim::abi::devx {
+
+/// The status byte of an answer.
+enum class Refusal : uint8_t {
+  BadOpcode = 0x02,
+  BadParameter = 0x03,
+  BadResource = 0x05,
+  LimitExceeded = 0x08,
+  BadResourceState = 0x09,
+  BadQpState = 0x10,
+  BadInputLength = 0x50,
+};
+
+/// A device object as commands see it, whether verbs or DEVX made it.
+struct Resource {
+  enum class Kind : uint8_t { None, Pd, Cq, Qp, Dct, Rmp, Xrq, Key, Counters };
+
+  Kind kind = Kind::None;
+  uint32_t number = 0;
+  /// A PdObject, CqObject, QpBody, SrqObject, KeyObject or CounterSet.
+  std::shared_ptr<void> body;
+
+  template <class T>
+  T& as() const {
+    return *static_cast<T*>(body.get());
+  }
+};
+
+/// Memory that the program has registered for rings, records and keys.
+struct Umem : Object {
+  uint64_t address = 0;
+  uint64_t size = 0;
+  bool is_writable = false;
+
+  /// No umem has the id 0, which is what a forgotten field holds.
+  static constexpr uint32_t id_of(uint32_t handle) { return handle + 1; }
+};
+
+struct CounterSet : Object {
+  uint8_t id = 0;
+  sim::QueueCounters counts;
+};
+
+/// One command, from its mailbox to its answer.
+struct Command {
+  Context& context;
+  Fields in;
+  Fields out;
+  /// What a modify or a query is aimed at, or what a create has made.
+  Resource resource;
+  /// For what a create makes: where its events go, and what it must keep alive.
+  std::shared_ptr<Subscribers> events;
+  std::vector<std::shared_ptr<void>> dependencies;
+
+  /// Writes the status and a syndrome that stands for `field`. The error's text names the field.
+  Error refuse(Refusal status, const Field& field, uint64_t value, const std::string& why) const;
+  /// Reports it, and answers that there is no such command.
+  Error not_modelled(const std::string& what) const;
+
+  /// The field's value, unless it lies outside these bounds.
+  Result<uint32_t> within(Fields fields, const Field& field, uint32_t least, uint32_t most) const;
+  /// Fails if any of these is set, since they turn on what is not modelled.
+  Status forbid(Fields fields, std::initializer_list<Field> switches) const;
+
+  /// The object of this context that the field names, which becomes a dependency.
+  template <class T>
+  Result<T*> need(Fields fields, const Field& field, const char* kind) {
+    const std::shared_ptr<T> object = context.objects().by_number<T>(fields.word(field));
+    if (!object) return unknown(fields, field, kind);
+    dependencies.push_back(object);
+    return object.get();
+  }
+  Result<sim::Uar*> need_uar(Fields fields, const Field& field);
+
+  /// Where a mailbox places something in a umem.
+  struct Place {
+    Fields fields;
+    Field id;
+    Field offset;
+  };
+  /// The address of `size` bytes there.
+  Result<uint64_t> need_memory(const Place& place, uint64_t size, uint32_t alignment,
+                               bool device_writes);
+  Result<sim::QueueMemory> need_record(const Place& place, size_t words);
+
+ private:
+  Error unknown(Fields fields, const Field& field, const char* kind) const;
+};
+
+/// A ring starts on a cache line.
+inline constexpr uint32_t kRingAlignment = 64;
+
+/// What `mlx5dv_devx_query_eqn` gives for vector 0.
+inline constexpr uint32_t kFirstEventQueue = 7;
+
+// adapter_queries.cpp
+Status query_capabilities(Command& command);
+Status query_hca_vport(Command& command);
+Status query_nic_vport(Command& command);
+Status query_vport_state(Command& command);
+Status query_roce_address(Command& command);
+
+// queue_commands.cpp
+Status allocate_pd(Command& command);
+Status create_cq(Command& command);
+Status modify_cq(Command& command);
+Status query_cq(Command& command);
+Status create_rmp(Command& command);
+Status modify_rmp(Command& command);
+Status query_rmp(Command& command);
+Status create_xrq(Command& command);
+Status query_xrq(Command& command);
+Status arm_shared_queue(Command& command);
+Status allocate_counters(Command& command);
+Status query_counters(Command& command);
+
+// qp_commands.cpp
+Status create_qp(Command& command);
+Status create_dct(Command& command);
+
+// qp_transitions.cpp
+Status reset_to_init(Command& command);
+Status init_to_init(Command& command);
+Status init_to_rtr(Command& command);
+Status rtr_to_rts(Command& command);
+Status rts_to_rts(Command& command);
+Status send_error_to_rts(Command& command);
+Status to_error(Command& command);
+Status to_reset(Command& command);
+Status arm_dct(Command& command);
+
+// qp_queries.cpp
+Status query_qp(Command& command);
+Status query_dct(Command& command);
+
+// key_commands.cpp
+Status create_key(Command& command);
+Status query_key(Command& command);
+
+}  // namespace hcasim::abi::devx

@@ -1,0 +1,252 @@
+// The commands that change a QP or DC target.
+
+#include <bit>
+
+#include "abi/devx/qp_context.hpp"
+#include "sim/format/names.hpp"
+#include "sim/transport/neighbours.hpp"
+
+namespace hcasim::abi::devx {
+namespace {
+
+using sim::kMtuLog2Bias;
+using sim::Service;
+
+/// The bits of opt_param_mask, and above them those of opt_param_mask_95_32.
+enum Option : uint64_t {
+  kAlternatePath = 1 << 0,
+  kRead = 1 << 1,
+  kAtomic = 1 << 2,
+  kWrite = 1 << 3,
+  kPkey = 1 << 4,
+  kQkey = 1 << 5,
+  kRnrTimer = 1 << 6,
+  kPort = 1 << 16,
+  kCounterSet = 1 << 25,
+  kStream = 1ULL << 32,
+  kMemoryCopies = 1ULL << 35,
+
+  kRights = kRead | kAtomic | kWrite,
+};
+
+constexpr uint32_t kMaxMessageLog2 = std::countr_zero(sim::kMaxMessageSize);
+constexpr uint32_t kMaxReadsLog2 = std::countr_zero(sim::kMaxResponderReads);
+
+/// A change of attributes, which takes effect only if all of the command is good.
+struct Draft {
+  sim::QpAttributes attributes;
+  std::shared_ptr<CounterSet> counters;
+
+  void set_right(uint32_t right, bool granted) {
+    attributes.access = granted ? attributes.access | right : attributes.access & ~right;
+  }
+  void commit(QpBody& body) const {
+    if (attributes.counters != body.qp->attributes().counters) body.counters = counters;
+    body.qp->attributes() = attributes;
+  }
+};
+
+Status read_atomics(const Command& command, Fields context, const Field& right,
+                    const Field& mode_field, Draft& draft) {
+  HCASIM_TRY(mode, command.within(context, mode_field, kNoAtomics, kUpTo256Bytes));
+  draft.set_right(IBV_ACCESS_REMOTE_ATOMIC, context[right] != 0 && mode != kNoAtomics);
+  draft.attributes.takes_masked_atomics = mode > kPlainAtomics;
+  return {};
+}
+
+Status read_counter_set(const Command& command, Fields context, const Field& field, Draft& draft) {
+  draft.counters = command.context.objects().by_number<CounterSet>(context.word(field));
+  if (!draft.counters && context[field] != 0) {
+    return command.refuse(Refusal::BadResource, field, context[field],
+                          "this context has no such counter set");
+  }
+  draft.attributes.counters = draft.counters ? &draft.counters->counts : nullptr;
+  return {};
+}
+
+Status read_pkey(const Command& command, Fields fields, const Field& field, Draft& draft) {
+  HCASIM_TRY(index, command.within(fields, field, 0,
+                                   command.context.adapter().identity.pkey_table_length() - 1));
+  draft.attributes.pkey_index = index;
+  return {};
+}
+
+Status read_options(const Command& command, uint64_t options, Draft& draft) {
+  const Fields context = command.in.part(qp_box::kQpc);
+  const Fields primary = context.part(qpc::kPrimaryAddressPath);
+  if (options & kAlternatePath) return command.not_modelled("automatic path migration");
+  if (options & kRead) draft.set_right(IBV_ACCESS_REMOTE_READ, context[qpc::kRre] != 0);
+  if (options & kWrite) draft.set_right(IBV_ACCESS_REMOTE_WRITE, context[qpc::kRwe] != 0);
+  if (options & kAtomic)
+    HCASIM_CHECK(read_atomics(command, context, qpc::kRae, qpc::kAtomicMode, draft));
+  if (options & kPkey) HCASIM_CHECK(read_pkey(command, primary, path::kPkeyIndex, draft));
+  if (options & kPort)
+    HCASIM_CHECK(command.within(primary, path::kVhcaPortNum, sim::kPortNumber, sim::kPortNumber));
+  if (options & kCounterSet)
+    HCASIM_CHECK(read_counter_set(command, context, qpc::kCounterSetId, draft));
+  if (options & kQkey) draft.attributes.qkey = context.word(qpc::kQKey);
+  if (options & kRnrTimer) draft.attributes.min_rnr_timer = context[qpc::kMinRnrNak];
+  if (options & kMemoryCopies) draft.attributes.copies_memory = command.in[qp_box::kMmo] != 0;
+  return {};
+}
+
+uint64_t options_of(const Command& command) {
+  const uint64_t extended =
+      command.in[qp_box::kQpcExt] != 0 ? command.in[qp_box::kOptParamMask9532] : 0;
+  return extended << 32 | command.in[qp_box::kOptParamMask];
+}
+
+/// Checks the state, and reads the fields that the transition always takes and those that its mask
+/// names. A mask's other bits are ignored, as are all fields that belong to other transitions.
+Result<Draft> begin_transition(const Command& command, ibv_qp_state from, uint64_t required,
+                               uint64_t optional) {
+  sim::Qp& qp = qp_of(command);
+  if (qp.state() != from) {
+    return command.refuse(
+        Refusal::BadQpState, qp_box::kQpn, qp.number(),
+        text("that QP is in {}, not in {}", sim::name_of(qp.state()), sim::name_of(from)));
+  }
+  Draft draft{qp.attributes()};
+  HCASIM_CHECK(
+      read_options(command, required | (options_of(command) & (optional | kAlternatePath)), draft));
+  return draft;
+}
+
+Status end_transition(const Command& command, const Draft& draft, ibv_qp_state to) {
+  draft.commit(command.resource.as<QpBody>());
+  qp_of(command).move_to(to);
+  return {};
+}
+
+Status read_path(const Command& command, Fields fields, sim::AddressVector& vector) {
+  const sim::Adapter& adapter = command.context.adapter();
+  const bool is_ethernet = adapter.identity.is_ethernet();
+  const uint32_t roce_class = fields.word(path::kDscp) << 2;
+  vector = {
+      .dlid = static_cast<uint16_t>(fields[path::kRlid]),
+      .service_level = static_cast<uint8_t>(fields[is_ethernet ? path::kEthPrio : path::kSl]),
+      .path_bits = static_cast<uint8_t>(fields[path::kMlid]),
+      .static_rate = static_cast<uint8_t>(fields[path::kStatRate]),
+      .global = fields[path::kGrh] != 0,
+      .gid_index = static_cast<uint8_t>(fields[path::kSrcAddrIndex]),
+      .hop_limit = static_cast<uint8_t>(fields[path::kHopLimit]),
+      .traffic_class = static_cast<uint8_t>(roce_class != 0 ? roce_class : fields[path::kTclass]),
+      .flow_label = fields.word(path::kFlowLabel),
+      .dgid = fields.array<sim::Gid>(path::kRgidRip),
+      .mac = fields.array<sim::Mac>(path::kRmac),
+      .udp_port = static_cast<uint16_t>(fields[path::kUdpSport])};
+  if (sim::route(adapter, vector)) return {};
+  return command.refuse(Refusal::BadParameter, path::kSrcAddrIndex, vector.gid_index,
+                        "the port has no such GID");
+}
+
+}  // namespace
+
+Status reset_to_init(Command& command) {
+  HCASIM_TRY(draft, begin_transition(command, IBV_QPS_RESET,
+                                     kRights | kPkey | kQkey | kPort | kCounterSet, kMemoryCopies));
+  return end_transition(command, draft, IBV_QPS_INIT);
+}
+
+Status init_to_init(Command& command) {
+  HCASIM_TRY(draft, begin_transition(command, IBV_QPS_INIT, 0,
+                                     kRights | kPkey | kQkey | kPort | kMemoryCopies));
+  return end_transition(command, draft, IBV_QPS_INIT);
+}
+
+Status init_to_rtr(Command& command) {
+  HCASIM_TRY(draft, begin_transition(command, IBV_QPS_INIT, kRnrTimer, kRights | kPkey | kQkey));
+  sim::Qp& qp = qp_of(command);
+  sim::QpAttributes& attributes = draft.attributes;
+  const Fields context = command.in.part(qp_box::kQpc);
+  if (qp.service() == Service::Ud) return end_transition(command, draft, IBV_QPS_RTR);
+
+  HCASIM_TRY(mtu, command.within(context, qpc::kMtu, IBV_MTU_256, IBV_MTU_4096));
+  HCASIM_TRY(message_log2, command.within(context, qpc::kLogMsgMax, 0, kMaxMessageLog2));
+  HCASIM_TRY(reads_log2, command.within(context, qpc::kLogRraMax, 0, kMaxReadsLog2));
+  attributes.mtu_log2 = mtu + kMtuLog2Bias;
+  attributes.max_message_log2 = message_log2;
+  attributes.max_responder_reads = 1 << reads_log2;
+  if (qp.service() != Service::Dc) {
+    HCASIM_CHECK(read_path(command, context.part(qpc::kPrimaryAddressPath), attributes.path));
+    attributes.remote_qp = attributes.remote_qp_as_given = context.word(qpc::kRemoteQpn);
+    qp.responder().set_expected_psn(sim::Psn(context.word(qpc::kNextRcvPsn)));
+  }
+  return end_transition(command, draft, IBV_QPS_RTR);
+}
+
+Status rtr_to_rts(Command& command) {
+  HCASIM_TRY(draft, begin_transition(command, IBV_QPS_RTR, 0, kRights | kQkey | kRnrTimer));
+  const Fields context = command.in.part(qp_box::kQpc);
+  HCASIM_TRY(reads_log2, command.within(context, qpc::kLogSraMax, 0, kMaxReadsLog2));
+  sim::QpAttributes& attributes = draft.attributes;
+  attributes.max_requester_reads = 1 << reads_log2;
+  attributes.retry_count = context[qpc::kRetryCount];
+  attributes.rnr_retry_count = context[qpc::kRnrRetry];
+  attributes.timeout = context.part(qpc::kPrimaryAddressPath)[path::kAckTimeout];
+  qp_of(command).requester().set_next_psn(sim::Psn(context.word(qpc::kNextSendPsn)));
+  return end_transition(command, draft, IBV_QPS_RTS);
+}
+
+Status rts_to_rts(Command& command) {
+  HCASIM_TRY(draft,
+             begin_transition(command, IBV_QPS_RTS, 0, kRights | kQkey | kRnrTimer | kCounterSet));
+  if (options_of(command) & kStream) {
+    const uint32_t stream = command.in.word(qp_box::kDciStreamChannelId);
+    sim::DcInitiator* const initiator = qp_of(command).requester().initiator();
+    if (initiator == nullptr || initiator->failed_streams.erase(stream) == 0) {
+      return command.refuse(Refusal::BadParameter, qp_box::kDciStreamChannelId, stream,
+                            "that stream is not in error");
+    }
+  }
+  return end_transition(command, draft, IBV_QPS_RTS);
+}
+
+Status send_error_to_rts(Command& command) {
+  HCASIM_TRY(draft, begin_transition(command, IBV_QPS_SQE, 0, kRights | kQkey));
+  return end_transition(command, draft, IBV_QPS_RTS);
+}
+
+Status to_error(Command& command) {
+  qp_of(command).move_to(IBV_QPS_ERR);
+  return {};
+}
+
+Status to_reset(Command& command) {
+  qp_of(command).move_to(IBV_QPS_RESET);
+  command.resource.as<QpBody>().counters.reset();
+  return {};
+}
+
+Status start_target(Command& command, Fields context) {
+  HCASIM_TRY(mtu, command.within(context, dctc::kMtu, IBV_MTU_256, IBV_MTU_4096));
+  HCASIM_CHECK(command.within(context, dctc::kPort, sim::kPortNumber, sim::kPortNumber));
+
+  Draft draft;
+  sim::QpAttributes& attributes = draft.attributes;
+  attributes.mtu_log2 = mtu + kMtuLog2Bias;
+  attributes.min_rnr_timer = context[dctc::kMinRnrNak];
+  attributes.path = {.gid_index = static_cast<uint8_t>(context[dctc::kMyAddrIndex]),
+                     .hop_limit = static_cast<uint8_t>(context[dctc::kHopLimit]),
+                     .traffic_class = static_cast<uint8_t>(context[dctc::kTclass]),
+                     .flow_label = context.word(dctc::kFlowLabel)};
+  if (!command.context.adapter().identity.gid_entry(attributes.path.gid_index)) {
+    return command.refuse(Refusal::BadParameter, dctc::kMyAddrIndex, attributes.path.gid_index,
+                          "the port has no such GID");
+  }
+  draft.set_right(IBV_ACCESS_REMOTE_READ, context[dctc::kRre] != 0);
+  draft.set_right(IBV_ACCESS_REMOTE_WRITE, context[dctc::kRwe] != 0);
+  HCASIM_CHECK(read_atomics(command, context, dctc::kRae, dctc::kAtomicMode, draft));
+  HCASIM_CHECK(read_pkey(command, context, dctc::kPkeyIndex, draft));
+  HCASIM_CHECK(read_counter_set(command, context, dctc::kCounterSetId, draft));
+
+  qp_of(command).move_to(IBV_QPS_INIT);
+  return end_transition(command, draft, IBV_QPS_RTR);
+}
+
+Status arm_dct(Command& command) {
+  qp_of(command).responder().connections()->arm_for_key_violation();
+  return {};
+}
+
+}  // namespace hcasim::abi::devx

@@ -1,0 +1,169 @@
+#include "abi/mlx5/memory_methods.hpp"
+
+#include <infiniband/mlx5dv.h>
+#include <rdma/ib_user_ioctl_verbs.h>
+#include <rdma/mlx5-abi.h>
+#include <rdma/mlx5_user_ioctl_cmds.h>
+
+#include "abi/uverbs/objects.hpp"
+
+namespace hcasim::abi {
+namespace {
+
+constexpr uint32_t kMemoryUnit = 64;
+constexpr uint32_t kMaxAlignmentLog2 = 12;
+
+/// A piece of the adapter's own memory. Each has its own pages of the context's file, so it starts
+/// on a page.
+struct DeviceMemory : Object {
+  explicit DeviceMemory(Context& its_context) : context(its_context) {}
+  ~DeviceMemory() override {
+    if (length == 0) return;
+    context.usage().device_memory -= round_up(length, kMemoryUnit);
+    context.discard_pages(first_page(), pages.get_size());
+  }
+
+  /// What libmlx5 makes its offset of. Slots are far enough apart for the longest piece.
+  uint16_t page_index() const { return slot * divide_rounding_up(sim::kDeviceMemorySize, sim::page_size()); }
+  uint64_t first_page() const {
+    return (page_index() >> 8) << 16 | MLX5_IB_MMAP_DEVICE_MEM << 8 | (page_index() & 0xff);
+  }
+
+  Context& context;
+  uint32_t slot = 0;
+  uint64_t length = 0;
+  sim::Mapping pages;
+};
+
+template <class T>
+Result<std::shared_ptr<T>> object_of(const Call& call, uint16_t id) {
+  HCASIM_TRY(handle, call.value(id));
+  return call.context().objects().get<T>(handle);
+}
+
+Status allocate_memory(const Call& call) {
+  Context& context = call.context();
+  HCASIM_TRY(length, call.value(UVERBS_ATTR_ALLOC_DM_LENGTH));
+  HCASIM_TRY(alignment_log2, call.value(UVERBS_ATTR_ALLOC_DM_ALIGNMENT));
+  const auto type = call.value(MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE);
+  if (type && *type != MLX5_IB_UAPI_DM_TYPE_MEMIC) return Error{EOPNOTSUPP};
+  if (length == 0 || alignment_log2 > kMaxAlignmentLog2) return Error{EINVAL};
+  uint32_t& used = context.usage().device_memory;
+  if (!fits(used, length, sim::kDeviceMemorySize)) return Error{ENOMEM};
+
+  const auto memory = std::make_shared<DeviceMemory>(context);
+  while (context.objects().by_number<DeviceMemory>(memory->slot)) ++memory->slot;
+  HCASIM_TRY(pages, context.map_pages(memory->first_page(), round_up(length, sim::page_size())));
+  memory->pages = std::move(pages);
+  memory->length = length;
+  used += round_up(length, kMemoryUnit);
+  context.objects().enrol(memory->slot, memory);
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_ALLOC_DM_RESP_START_OFFSET, uint64_t{0}));
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_ALLOC_DM_RESP_PAGE_INDEX, memory->page_index()));
+  return adopt(call, UVERBS_ATTR_ALLOC_DM_HANDLE, memory);
+}
+
+Status free_memory(const Call& call) {
+  HCASIM_TRY(handle, call.value(UVERBS_ATTR_FREE_DM_HANDLE));
+  return call.context().objects().destroy<DeviceMemory>(handle);
+}
+
+Status query_memory(const Call& call) {
+  HCASIM_TRY(memory, object_of<DeviceMemory>(call, MLX5_IB_ATTR_QUERY_DM_REQ_HANDLE));
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_QUERY_DM_RESP_START_OFFSET, uint64_t{0}));
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_QUERY_DM_RESP_PAGE_INDEX, memory->page_index()));
+  return call.output_value(MLX5_IB_ATTR_QUERY_DM_RESP_LENGTH, memory->length);
+}
+
+/// As on an adapter whose memory has no operations of its own.
+Status map_memory_operation(const Call& /*call*/) { return Error{EOPNOTSUPP}; }
+
+Status register_memory(const Call& call) {
+  constexpr uint32_t kRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  HCASIM_TRY(memory, object_of<DeviceMemory>(call, UVERBS_ATTR_REG_DM_MR_DM_HANDLE));
+  HCASIM_TRY(pd, object_of<PdObject>(call, UVERBS_ATTR_REG_DM_MR_PD_HANDLE));
+  HCASIM_TRY(offset, call.value(UVERBS_ATTR_REG_DM_MR_OFFSET));
+  HCASIM_TRY(length, call.value(UVERBS_ATTR_REG_DM_MR_LENGTH));
+  HCASIM_TRY(access, call.value(UVERBS_ATTR_REG_DM_MR_ACCESS_FLAGS));
+  if ((access & ~uint64_t{kRights}) != IBV_ACCESS_ZERO_BASED || !fits(offset, length, memory->length)) {
+    return Error{EINVAL};
+  }
+  HCASIM_CHECK(check_access(call.context(), access));
+
+  const auto mr = std::make_shared<MrObject>();
+  mr->dependencies = {pd, memory};
+  mr->key.pd = pd->number();
+  mr->key.access = access;
+  mr->key.length = length;
+  mr->key.target = reinterpret_cast<uintptr_t>(sim::bytes_of(memory->pages)) + offset;
+  HCASIM_CHECK(mr->activate(call.context()));
+  HCASIM_CHECK(call.output_value(UVERBS_ATTR_REG_DM_MR_RESP_LKEY, mr->key.key()));
+  HCASIM_CHECK(call.output_value(UVERBS_ATTR_REG_DM_MR_RESP_RKEY, mr->key.key()));
+  return adopt(call, UVERBS_ATTR_REG_DM_MR_HANDLE, mr);
+}
+
+Status prefetch(const sim::KeyTable& keys, uint32_t pd, const ibv_sge& range, uint64_t advice, bool waits) {
+  const sim::MemoryKey* const key = keys.find(range.lkey);
+  if (key != nullptr && key->kind != sim::MemoryKey::Kind::Region) return Error{EINVAL};
+  if (key == nullptr || !(key->access & IBV_ACCESS_ON_DEMAND)) return Error{ENOENT};
+  const bool writes = advice == IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+  if (key->pd != pd || (writes && !(key->access & IBV_ACCESS_LOCAL_WRITE))) return Error{EPERM};
+  // What goes wrong later is not told.
+  if (!waits) return {};
+  const sim::KeyUse use{range.lkey, range.addr, range.length, writes ? IBV_ACCESS_LOCAL_WRITE : 0U};
+  const bool is_there = advice == IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT
+                            ? keys.admits({pd}, use)
+                            : keys.resolve({pd}, use).length == use.length;
+  if (!is_there) return Error{EFAULT};
+  return {};
+}
+
+Status advise(const Call& call) {
+  HCASIM_TRY(pd, object_of<PdObject>(call, UVERBS_ATTR_ADVISE_MR_PD_HANDLE));
+  HCASIM_TRY(advice, call.value(UVERBS_ATTR_ADVISE_MR_ADVICE));
+  HCASIM_TRY(flags, call.value(UVERBS_ATTR_ADVISE_MR_FLAGS));
+  HCASIM_TRY(list, call.bytes(UVERBS_ATTR_ADVISE_MR_SGE_LIST));
+  if (list.empty() || list.size() % sizeof(ibv_sge) != 0 || flags > IB_UVERBS_ADVISE_MR_FLAG_FLUSH) {
+    return Error{EINVAL};
+  }
+  if (advice > IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return Error{EOPNOTSUPP};
+  ByteReader reader(list);
+  for (ibv_sge range{}; reader.take(range);) {
+    HCASIM_CHECK(prefetch(call.context().engine().keys, pd->number(), range, advice, flags != 0));
+  }
+  return {};
+}
+
+Status query_pd(const Call& call) {
+  HCASIM_TRY(pd, object_of<PdObject>(call, MLX5_IB_ATTR_QUERY_PD_HANDLE));
+  return call.output_value(MLX5_IB_ATTR_QUERY_PD_RESP_PDN, pd->number());
+}
+
+Status query_mr(const Call& call) {
+  HCASIM_TRY(mr, object_of<MrObject>(call, UVERBS_ATTR_QUERY_MR_HANDLE));
+  HCASIM_CHECK(call.output_value(UVERBS_ATTR_QUERY_MR_RESP_LKEY, mr->key.key()));
+  HCASIM_CHECK(call.output_value(UVERBS_ATTR_QUERY_MR_RESP_RKEY, mr->key.key()));
+  HCASIM_CHECK(call.output_value(UVERBS_ATTR_QUERY_MR_RESP_LENGTH, mr->key.length));
+  return call.output_value(UVERBS_ATTR_QUERY_MR_RESP_IOVA, mr->key.iova);
+}
+
+constexpr auto kAllocate = std::to_array<uint16_t>(
+    {UVERBS_ATTR_ALLOC_DM_HANDLE, UVERBS_ATTR_ALLOC_DM_LENGTH, UVERBS_ATTR_ALLOC_DM_ALIGNMENT,
+     MLX5_IB_ATTR_ALLOC_DM_RESP_START_OFFSET, MLX5_IB_ATTR_ALLOC_DM_RESP_PAGE_INDEX, MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE});
+
+constexpr std::array kMethods{
+    Method{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, kAllocate, allocate_memory},
+    Method{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, kCoreAttributes<1>, free_memory},
+    Method{UVERBS_OBJECT_DM, MLX5_IB_METHOD_DM_QUERY, kVendorAttributes<4>, query_memory},
+    Method{UVERBS_OBJECT_DM, MLX5_IB_METHOD_DM_MAP_OP_ADDR, kVendorAttributes<4>, map_memory_operation},
+    Method{UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG, kCoreAttributes<8>, register_memory},
+    Method{UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, kCoreAttributes<4>, advise},
+    Method{UVERBS_OBJECT_MR, UVERBS_METHOD_QUERY_MR, kCoreAttributes<5>, query_mr},
+    Method{UVERBS_OBJECT_PD, MLX5_IB_METHOD_PD_QUERY, kVendorAttributes<2>, query_pd},
+};
+
+}  // namespace
+
+std::span<const Method> mlx5_memory_methods() { return kMethods; }
+
+}  // namespace hcasim::abi
