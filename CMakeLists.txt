@@ -24,3 +24,7 @@ if(HCASIM_BUILD_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+
+if(HCASIM_UNITY_BUILD)
+  include(cmake/Unity.cmake)
+endif()

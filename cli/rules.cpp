@@ -8,7 +8,7 @@
 namespace hcasim::cli {
 namespace {
 
-std::string as_text(const sim::RuleInfo& rule) {
+std::string rules_as_text(const sim::RuleInfo& rule) {
   return text("{} ({})\n  {}\n  fix: {}\n", rule.id, name_of(rule.severity), rule.mistake,
               rule.fix);
 }
@@ -31,7 +31,8 @@ int print_rules(const std::vector<std::string>& ids, RulesFormat format) {
   const bool is_table = format == RulesFormat::Markdown;
   std::string page =
       is_table ? "| Id | Kind | What happened | Likely fix |\n|---|---|---|---|\n" : "";
-  for (const sim::RuleInfo& rule : chosen) page += is_table ? as_table_row(rule) : as_text(rule);
+  for (const sim::RuleInfo& rule : chosen)
+    page += is_table ? as_table_row(rule) : rules_as_text(rule);
   if (std::fputs(page.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
     return fail(kLauncherFailed, "cannot write to standard output");
   }

@@ -10,6 +10,7 @@ cmake_dependent_option(HCASIM_BUILD_TESTS "Build the tests and benchmarks" ${PRO
                        HCASIM_BUILD_EXAMPLES OFF)
 option(HCASIM_BUILD_FUZZERS "Build the fuzz targets, and instrument everything for them" OFF)
 option(HCASIM_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
+option(HCASIM_UNITY_BUILD "Compile each folder as one unit" ON)
 option(HCASIM_WERROR "Treat compiler warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -132,7 +132,7 @@ class Table {
 
 constinit Table table;
 
-[[gnu::constructor(102)]] void follow_forks() {
+[[gnu::constructor(102)]] void follow_forks_for_descriptors() {
   pthread_atfork(nullptr, nullptr, [] { table.after_fork_in_child(); });
 }
 

@@ -105,7 +105,7 @@ bool show(const Post& post) noexcept try {
   return status;
 }
 
-[[gnu::noinline]] ibv_cq_ex* create_cq_ex(ibv_cq_ex* (*real)(ibv_context*, ibv_cq_init_attr_ex*),
+[[gnu::noinline]] ibv_cq_ex* create_polled_cq(ibv_cq_ex* (*real)(ibv_context*, ibv_cq_init_attr_ex*),
                                           ibv_context* context, ibv_cq_init_attr_ex* attributes) {
   ibv_cq_ex* const cq = real(context, attributes);
   if (cq != nullptr) Wrapped<start_poll>::wrap(cq->start_poll);
@@ -166,7 +166,7 @@ void Provider::adopt(const Context& ours) const {
     Wrapped<poll_cq>::wrap(context->context.ops.poll_cq);
     Wrapped<post_send>::wrap(context->context.ops.post_send);
     Wrapped<req_notify_cq>::wrap(context->context.ops.req_notify_cq);
-    Wrapped<create_cq_ex>::wrap(context->create_cq_ex);
+    Wrapped<create_polled_cq>::wrap(context->create_cq_ex);
   }
   Wrapped<query_rt_values>::wrap(context->query_rt_values);
 

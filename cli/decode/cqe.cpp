@@ -152,7 +152,7 @@ Reading read_entry(Bytes entry, Family family) {
   return family == Family::Mlx4 ? read_mlx4(view<mlx4::Cqe>(cqe)) : read_mlx5(view<mlx5::Cqe>(cqe));
 }
 
-Status check_size(size_t found, size_t stride, const Options& options) {
+Status check_cqe_size(size_t found, size_t stride, const Options& options) {
   const Family family = options.family_or_default();
   if (stride != cqe_size(family) && stride != 2 * cqe_size(family)) {
     return Error{EINVAL, text("an {} CQE has {} or {} bytes, not {}", sim::name_of(family),
@@ -169,14 +169,14 @@ Status check_size(size_t found, size_t stride, const Options& options) {
 
 int cqe_likelihood(Bytes bytes, const Options& options) {
   const size_t stride = stride_of(bytes, options);
-  if (!check_size(bytes.size(), stride, options)) return 0;
+  if (!check_cqe_size(bytes.size(), stride, options)) return 0;
   return read_entry(bytes.first(stride), options.family_or_default()).likelihood;
 }
 
 Result<std::string> explain_cqes(Bytes bytes, const std::string& place, const Options& options) {
   const Family family = options.family_or_default();
   const size_t stride = stride_of(bytes, options);
-  HCASIM_CHECK(check_size(bytes.size(), stride, options));
+  HCASIM_CHECK(check_cqe_size(bytes.size(), stride, options));
 
   const size_t count = bytes.size() / stride;
   std::string lines;

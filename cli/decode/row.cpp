@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kUsualRowSize = 16;
 constexpr std::string_view kHexDigits = "0123456789abcdefABCDEF";
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNoColumn = std::string_view::npos;
 
 struct Word {
   std::string_view text;
@@ -34,12 +34,12 @@ using Words = std::span<const Word>;
 std::vector<Word> words_of(std::string_view line) {
   constexpr std::string_view kSeparators = " ,;:|=\"'`*(){}[]<>";
   std::vector<Word> words;
-  for (size_t start = 0; (start = line.find_first_not_of(kSeparators, start)) != kNowhere;) {
+  for (size_t start = 0; (start = line.find_first_not_of(kSeparators, start)) != kNoColumn;) {
     const size_t end = std::min(line.find_first_of(kSeparators, start), line.size());
     const std::string_view text = line.substr(start, end - start);
     std::string_view digits = text;
     if (text.starts_with("0x") || text.starts_with("0X")) digits.remove_prefix(2);
-    if (digits.find_first_not_of(kHexDigits) != kNowhere) digits = {};
+    if (digits.find_first_not_of(kHexDigits) != kNoColumn) digits = {};
     words.push_back({text, digits, line.substr(end)});
     start = end;
   }
@@ -59,7 +59,7 @@ bool continues(Words run, const Word& word) {
   if (between == ":") return run.size() == 1 || gap(run[0], run[1]) == ":";
   // A colon parts the seconds of a time from the bytes that follow them.
   const bool joined_by_colons = run.size() > 1 && gap(run[0], run[1]) == ":";
-  return !joined_by_colons && between.find_first_not_of(" ,;") == kNowhere;
+  return !joined_by_colons && between.find_first_not_of(" ,;") == kNoColumn;
 }
 
 /// The groups of one width that hold the most digits. Of equals, the last: the first is an address.
@@ -96,7 +96,7 @@ bool is_character_column(std::string_view rest, const std::vector<std::byte>& by
   if (rest.size() > 4 * kUsualRowSize + bytes.size()) return false;
   const auto squeezed = [](std::string text) {
     std::erase_if(text,
-                  [](char letter) { return std::string_view(" |<>").find(letter) != kNowhere; });
+                  [](char letter) { return std::string_view(" |<>").find(letter) != kNoColumn; });
     for (char& letter : text) letter |= 0x20;
     return text;
   };
@@ -133,12 +133,12 @@ bool read_groups(Words& run, Row& row) {
 const Word* label_before(Words before, const Word& first) {
   if (before.empty()) return nullptr;
   const std::string_view between = gap(before.back(), first);
-  if (between.find(">:") != kNowhere) {
+  if (between.find(">:") != kNoColumn) {
     const auto address = std::ranges::find_if(
         before, [](const Word& word) { return word.has_0x() && word.after.starts_with(" <"); });
     return address != before.end() && !address->digits.empty() ? &*address : nullptr;
   }
-  const bool is_adjacent = between.find_first_not_of(" :|") == kNowhere;
+  const bool is_adjacent = between.find_first_not_of(" :|") == kNoColumn;
   return is_adjacent && !before.back().digits.empty() ? &before.back() : nullptr;
 }
 

@@ -24,10 +24,10 @@
 namespace hcasim::test {
 namespace {
 
-constexpr const char* kNode = "/dev/infiniband/uverbs0";
+constexpr const char* kUverbsNode = "/dev/infiniband/uverbs0";
 constexpr const char* kGuid = "/sys/class/infiniband/mlx5_0/node_guid";
 
-int open_device() { return open(kNode, O_RDWR | O_CLOEXEC); }
+int open_device() { return open(kUverbsNode, O_RDWR | O_CLOEXEC); }
 
 bool shows_device(int descriptor) {
   struct stat status {};

@@ -20,19 +20,19 @@ constexpr uint32_t kOwnerBit = 1U << 31;
 constexpr uint32_t kPrefetchBytes = 2048;
 constexpr uint32_t kBlueFlameHalf = 256;
 
-mlx4dv_cq expose(ibv_cq* cq) {
+mlx4dv_cq expose_mlx4(ibv_cq* cq) {
   mlx4dv_cq exposed{.comp_mask = MLX4DV_CQ_MASK_UAR};
   mlx4dv_obj object{.cq = {cq, &exposed}};
   if (cq) check(mlx4dv_init_obj(&object, MLX4DV_OBJ_CQ), "mlx4dv_init_obj");
   return exposed;
 }
 
-CompletionRing ring_of(const mlx4dv_cq& cq) {
+CompletionRing mlx4_ring_of(const mlx4dv_cq& cq) {
   return {{static_cast<uint8_t*>(cq.buf.buf), cq.cqe_cnt, static_cast<uint32_t>(cq.cqe_size)},
           cq.set_ci_db};
 }
 
-void append_address_vector(Bytes& wqe, const Request& request) {
+void append_mlx4_vector(Bytes& wqe, const Request& request) {
   mlx4_wqe_datagram_seg datagram{.dqpn = htobe32(request.remote_qpn),
                                  .qkey = htobe32(request.remote_qkey)};
   // mlx4dv exposes neither the vector nor the PD number in it. libmlx4 keeps it behind the handle.
@@ -55,7 +55,7 @@ void append_inline(Bytes& wqe, std::span<const uint8_t> data) {
   pad(wqe, kSegmentSize);
 }
 
-ibv_wr_opcode received_operation(uint8_t cqe_opcode) {
+ibv_wr_opcode mlx4_received_operation(uint8_t cqe_opcode) {
   switch (cqe_opcode) {
     case MLX4_RECV_OPCODE_RDMA_WRITE_IMM: return IBV_WR_RDMA_WRITE_WITH_IMM;
     case MLX4_RECV_OPCODE_SEND: return IBV_WR_SEND;
@@ -68,15 +68,15 @@ ibv_wr_opcode received_operation(uint8_t cqe_opcode) {
 class Mlx4Queues final : public DirectQueues {
  public:
   explicit Mlx4Queues(const QueueObjects& objects)
-      : DirectQueues(objects), exposed_receive_cq_(expose(objects.receive_cq)) {
+      : DirectQueues(objects), exposed_receive_cq_(expose_mlx4(objects.receive_cq)) {
     mlx4dv_obj object{.qp = {objects.qp, &qp_}};
     check(mlx4dv_init_obj(&object, MLX4DV_OBJ_QP), "mlx4dv_init_obj");
     auto* const rings = static_cast<uint8_t*>(qp_.buf.buf);
     send_ring_ = {rings + qp_.sq.offset, qp_.sq.wqe_cnt, 1U << qp_.sq.wqe_shift};
     receive_ring_ = {rings + qp_.rq.offset, qp_.rq.wqe_cnt, 1U << qp_.rq.wqe_shift};
     receive_record_ = qp_.rdb;
-    send_cq_ = ring_of(expose(objects.send_cq));
-    receive_cq_ = ring_of(exposed_receive_cq_);
+    send_cq_ = mlx4_ring_of(expose_mlx4(objects.send_cq));
+    receive_cq_ = mlx4_ring_of(exposed_receive_cq_);
   }
 
   ~Mlx4Queues() override {
@@ -85,7 +85,7 @@ class Mlx4Queues final : public DirectQueues {
 
   Bytes encode(const Request& request) const override {
     Bytes wqe(sizeof(mlx4_wqe_ctrl_seg));
-    if (request.ah) append_address_vector(wqe, request);
+    if (request.ah) append_mlx4_vector(wqe, request);
     append_remote_segments(wqe, request);
     if (request.flags & IBV_SEND_INLINE) {
       append_inline(wqe, gather(request.list));
@@ -188,7 +188,7 @@ class Mlx4Queues final : public DirectQueues {
     if (cqe.owner_sr_opcode & MLX4_CQE_IS_SEND_MASK) {
       set_send_opcode(completion, opcode);
     } else {
-      set_receive_opcode(completion, received_operation(opcode), cqe.immed_rss_invalid);
+      set_receive_opcode(completion, mlx4_received_operation(opcode), cqe.immed_rss_invalid);
       const uint32_t source = be32toh(cqe.g_mlpath_rqpn);
       completion.src_qp = source & k24Bits;
       completion.sl = be16toh(cqe.sl_vid) >> 12;

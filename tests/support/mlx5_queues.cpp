@@ -13,18 +13,18 @@
 namespace hcasim::test {
 namespace {
 
-mlx5dv_cq expose(ibv_cq* cq) {
+mlx5dv_cq expose_mlx5(ibv_cq* cq) {
   mlx5dv_cq exposed{};
   mlx5dv_obj object{.cq = {cq, &exposed}};
   if (cq) check(mlx5dv_init_obj(&object, MLX5DV_OBJ_CQ), "mlx5dv_init_obj");
   return exposed;
 }
 
-CompletionRing ring_of(const mlx5dv_cq& cq) {
+CompletionRing mlx5_ring_of(const mlx5dv_cq& cq) {
   return {{static_cast<uint8_t*>(cq.buf), cq.cqe_cnt, cq.cqe_size}, cq.dbrec};
 }
 
-void append_address_vector(Bytes& wqe, const Request& request) {
+void append_mlx5_vector(Bytes& wqe, const Request& request) {
   mlx5dv_ah path{};
   mlx5dv_obj object{.ah = {request.ah, &path}};
   check(mlx5dv_init_obj(&object, MLX5DV_OBJ_AH), "mlx5dv_init_obj");
@@ -34,7 +34,7 @@ void append_address_vector(Bytes& wqe, const Request& request) {
   append(wqe, &vector, sizeof vector);
 }
 
-ibv_wr_opcode received_operation(uint8_t cqe_opcode) {
+ibv_wr_opcode mlx5_received_operation(uint8_t cqe_opcode) {
   switch (cqe_opcode) {
     case MLX5_CQE_RESP_WR_IMM: return IBV_WR_RDMA_WRITE_WITH_IMM;
     case MLX5_CQE_RESP_SEND: return IBV_WR_SEND;
@@ -47,14 +47,14 @@ ibv_wr_opcode received_operation(uint8_t cqe_opcode) {
 class Mlx5Queues final : public DirectQueues {
  public:
   explicit Mlx5Queues(const QueueObjects& objects)
-      : DirectQueues(objects), exposed_receive_cq_(expose(objects.receive_cq)) {
+      : DirectQueues(objects), exposed_receive_cq_(expose_mlx5(objects.receive_cq)) {
     mlx5dv_obj object{.qp = {objects.qp, &qp_}};
     check(mlx5dv_init_obj(&object, MLX5DV_OBJ_QP), "mlx5dv_init_obj");
     send_ring_ = {static_cast<uint8_t*>(qp_.sq.buf), qp_.sq.wqe_cnt, qp_.sq.stride};
     receive_ring_ = {static_cast<uint8_t*>(qp_.rq.buf), qp_.rq.wqe_cnt, qp_.rq.stride};
     receive_record_ = &qp_.dbrec[MLX5_RCV_DBR];
-    send_cq_ = ring_of(expose(objects.send_cq));
-    receive_cq_ = ring_of(exposed_receive_cq_);
+    send_cq_ = mlx5_ring_of(expose_mlx5(objects.send_cq));
+    receive_cq_ = mlx5_ring_of(exposed_receive_cq_);
   }
 
   Bytes encode(const Request& request) const override {
@@ -63,7 +63,7 @@ class Mlx5Queues final : public DirectQueues {
       append_be32(wqe, request.remote_srqn);
       pad(wqe, kSegmentSize);
     }
-    if (request.ah) append_address_vector(wqe, request);
+    if (request.ah) append_mlx5_vector(wqe, request);
     append_remote_segments(wqe, request);
     if (request.flags & IBV_SEND_INLINE) {
       const Bytes data = gather(request.list);
@@ -138,7 +138,7 @@ class Mlx5Queues final : public DirectQueues {
     if (opcode == MLX5_CQE_REQ) {
       set_send_opcode(completion, be32toh(cqe.sop_drop_qpn) >> 24);
     } else {
-      set_receive_opcode(completion, received_operation(opcode), cqe.imm_inval_pkey);
+      set_receive_opcode(completion, mlx5_received_operation(opcode), cqe.imm_inval_pkey);
       const uint32_t source = be32toh(cqe.flags_rqpn);
       completion.src_qp = source & k24Bits;
       completion.sl = source >> 24 & 0xf;
