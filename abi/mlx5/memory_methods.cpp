@@ -24,7 +24,9 @@ struct DeviceMemory : Object {
   }
 
   /// What libmlx5 makes its offset of. Slots are far enough apart for the longest piece.
-  uint16_t page_index() const { return slot * divide_rounding_up(sim::kDeviceMemorySize, sim::page_size()); }
+  uint16_t page_index() const {
+    return slot * divide_rounding_up(sim::kDeviceMemorySize, sim::page_size());
+  }
   uint64_t first_page() const {
     return (page_index() >> 8) << 16 | MLX5_IB_MMAP_DEVICE_MEM << 8 | (page_index() & 0xff);
   }
@@ -79,13 +81,15 @@ Status query_memory(const Call& call) {
 Status map_memory_operation(const Call& /*call*/) { return Error{EOPNOTSUPP}; }
 
 Status register_memory(const Call& call) {
-  constexpr uint32_t kRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  constexpr uint32_t kRights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+                               IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
   HCASIM_TRY(memory, object_of<DeviceMemory>(call, UVERBS_ATTR_REG_DM_MR_DM_HANDLE));
   HCASIM_TRY(pd, object_of<PdObject>(call, UVERBS_ATTR_REG_DM_MR_PD_HANDLE));
   HCASIM_TRY(offset, call.value(UVERBS_ATTR_REG_DM_MR_OFFSET));
   HCASIM_TRY(length, call.value(UVERBS_ATTR_REG_DM_MR_LENGTH));
   HCASIM_TRY(access, call.value(UVERBS_ATTR_REG_DM_MR_ACCESS_FLAGS));
-  if ((access & ~uint64_t{kRights}) != IBV_ACCESS_ZERO_BASED || !fits(offset, length, memory->length)) {
+  if ((access & ~uint64_t{kRights}) != IBV_ACCESS_ZERO_BASED ||
+      !fits(offset, length, memory->length)) {
     return Error{EINVAL};
   }
   HCASIM_CHECK(check_access(call.context(), access));
@@ -102,7 +106,8 @@ Status register_memory(const Call& call) {
   return adopt(call, UVERBS_ATTR_REG_DM_MR_HANDLE, mr);
 }
 
-Status prefetch(const sim::KeyTable& keys, uint32_t pd, const ibv_sge& range, uint64_t advice, bool waits) {
+Status prefetch(const sim::KeyTable& keys, uint32_t pd, const ibv_sge& range, uint64_t advice,
+                bool waits) {
   const sim::MemoryKey* const key = keys.find(range.lkey);
   if (key != nullptr && key->kind != sim::MemoryKey::Kind::Region) return Error{EINVAL};
   if (key == nullptr || !(key->access & IBV_ACCESS_ON_DEMAND)) return Error{ENOENT};
@@ -110,7 +115,8 @@ Status prefetch(const sim::KeyTable& keys, uint32_t pd, const ibv_sge& range, ui
   if (key->pd != pd || (writes && !(key->access & IBV_ACCESS_LOCAL_WRITE))) return Error{EPERM};
   // What goes wrong later is not told.
   if (!waits) return {};
-  const sim::KeyUse use{range.lkey, range.addr, range.length, writes ? IBV_ACCESS_LOCAL_WRITE : 0U};
+  const sim::KeyUse use{range.lkey, range.addr, range.length,
+                        writes ? uint32_t{IBV_ACCESS_LOCAL_WRITE} : 0U};
   const bool is_there = advice == IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT
                             ? keys.admits({pd}, use)
                             : keys.resolve({pd}, use).length == use.length;
@@ -123,7 +129,8 @@ Status advise(const Call& call) {
   HCASIM_TRY(advice, call.value(UVERBS_ATTR_ADVISE_MR_ADVICE));
   HCASIM_TRY(flags, call.value(UVERBS_ATTR_ADVISE_MR_FLAGS));
   HCASIM_TRY(list, call.bytes(UVERBS_ATTR_ADVISE_MR_SGE_LIST));
-  if (list.empty() || list.size() % sizeof(ibv_sge) != 0 || flags > IB_UVERBS_ADVISE_MR_FLAG_FLUSH) {
+  if (list.empty() || list.size() % sizeof(ibv_sge) != 0 ||
+      flags > IB_UVERBS_ADVISE_MR_FLAG_FLUSH) {
     return Error{EINVAL};
   }
   if (advice > IB_UVERBS_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT) return Error{EOPNOTSUPP};
@@ -147,15 +154,17 @@ Status query_mr(const Call& call) {
   return call.output_value(UVERBS_ATTR_QUERY_MR_RESP_IOVA, mr->key.iova);
 }
 
-constexpr auto kAllocate = std::to_array<uint16_t>(
+constexpr auto kAllocateMemory = std::to_array<uint16_t>(
     {UVERBS_ATTR_ALLOC_DM_HANDLE, UVERBS_ATTR_ALLOC_DM_LENGTH, UVERBS_ATTR_ALLOC_DM_ALIGNMENT,
-     MLX5_IB_ATTR_ALLOC_DM_RESP_START_OFFSET, MLX5_IB_ATTR_ALLOC_DM_RESP_PAGE_INDEX, MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE});
+     MLX5_IB_ATTR_ALLOC_DM_RESP_START_OFFSET, MLX5_IB_ATTR_ALLOC_DM_RESP_PAGE_INDEX,
+     MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE});
 
-constexpr std::array kMethods{
-    Method{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, kAllocate, allocate_memory},
+constexpr std::array kMemoryMethods{
+    Method{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, kAllocateMemory, allocate_memory},
     Method{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, kCoreAttributes<1>, free_memory},
     Method{UVERBS_OBJECT_DM, MLX5_IB_METHOD_DM_QUERY, kVendorAttributes<4>, query_memory},
-    Method{UVERBS_OBJECT_DM, MLX5_IB_METHOD_DM_MAP_OP_ADDR, kVendorAttributes<4>, map_memory_operation},
+    Method{UVERBS_OBJECT_DM, MLX5_IB_METHOD_DM_MAP_OP_ADDR, kVendorAttributes<4>,
+           map_memory_operation},
     Method{UVERBS_OBJECT_MR, UVERBS_METHOD_DM_MR_REG, kCoreAttributes<8>, register_memory},
     Method{UVERBS_OBJECT_MR, UVERBS_METHOD_ADVISE_MR, kCoreAttributes<4>, advise},
     Method{UVERBS_OBJECT_MR, UVERBS_METHOD_QUERY_MR, kCoreAttributes<5>, query_mr},
@@ -164,6 +173,6 @@ constexpr std::array kMethods{
 
 }  // namespace
 
-std::span<const Method> mlx5_memory_methods() { return kMethods; }
+std::span<const Method> mlx5_memory_methods() { return kMemoryMethods; }
 
 }  // namespace hcasim::abi

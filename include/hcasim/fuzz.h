@@ -100,7 +100,7 @@ struct hcasim_pair {
   uint32_t rkey;
 
   uint16_t remote_lid;
-  uint32_t remote_qpn;
+  uint32_t remote_qpn;  /* On DC, the target, whose access key is 0. */
   uint32_t remote_qkey; /* UD */
   uint32_t remote_srqn; /* XRC */
 };
