@@ -148,13 +148,21 @@ Account qp_account(const Queue& qp) {
   const char* const state =
       name_of(static_cast<ibv_qp_state>(std::min<int>(qp.state, IBV_QPS_UNKNOWN)));
   Account account = heading(qp, "QP");
-  account.text += text(": {} in {} at LID {:#x}", type, state, qp.port().lid);
-  account.json.add("type", type).add("state", state).add("lid", qp.port().lid);
+  // An Ethernet port's LID is the fabric's secret.
+  const bool is_ethernet = qp.port().ipv4 != 0;
+  const std::string address =
+      is_ethernet ? sim::ip_text(sim::from_ipv4(qp.port().ipv4)) : text("LID {:#x}", qp.port().lid);
+  account.text += text(": {} in {} at {}", type, state, address);
+  account.json.add("type", type)
+      .add("state", state)
+      .add("lid", is_ethernet ? uint16_t{0} : qp.port().lid);
+  if (is_ethernet) account.json.add("address", address);
 
   std::optional<Account> peer;
   if (qp.peer_qp != 0) {
-    peer = {text(", peer QP {:#x} at LID {:#x}", qp.peer_qp, qp.peer_lid),
-            Json().add("qp", qp.peer_qp).add("lid", qp.peer_lid)};
+    peer = {text(", peer QP {:#x}", qp.peer_qp) +
+                (is_ethernet ? "" : text(" at LID {:#x}", qp.peer_lid)),
+            Json().add("qp", qp.peer_qp).add("lid", is_ethernet ? uint16_t{0} : qp.peer_lid)};
   }
   add_part(account, "peer", peer);
   account.text += "\n";

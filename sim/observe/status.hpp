@@ -73,12 +73,14 @@ static_assert(sizeof(QueueStatus) == 128);
 struct alignas(QueueStatus) StatusHeader {
   static constexpr uint64_t kMagic = 0x7375'7461'7473'6368;
   /// Changes with anything in this file.
-  static constexpr uint32_t kVersion = 1;
+  static constexpr uint32_t kVersion = 2;
 
   struct Port {
     std::array<char, 12> name;
     uint16_t lid;
     uint8_t family;
+    /// 0 on InfiniBand. In host byte order.
+    uint32_t ipv4;
   };
   using Name = std::array<char, 68>;
 

@@ -151,10 +151,11 @@ TEST(Launcher, RunsScriptsAndTheLoader) {
   const TempDir directory;
   for (const std::string first_line : {"#!/bin/sh -e\n", "#! /usr/bin/env sh\n", ""}) {
     const std::string script = write_program(directory, first_line + "ls /dev/infiniband");
-    EXPECT_EQ(hcasim({"run", "--private", script}).out, "uverbs0\n") << first_line;
+    EXPECT_EQ(hcasim({"run", "--private", script}).out, "rdma_cm\nuverbs0\n") << first_line;
   }
   const std::string loader = echo({"--private"}, "$(grep -om1 '/.*/ld-.*' /proc/self/maps)");
-  EXPECT_EQ(hcasim({"run", "--private", loader, "/bin/ls", "/dev/infiniband"}).out, "uverbs0\n");
+  EXPECT_EQ(hcasim({"run", "--private", loader, "/bin/ls", "/dev/infiniband"}).out,
+            "rdma_cm\nuverbs0\n");
 }
 
 TEST(Launcher, RefusesAStaticProgram) {
