@@ -26,7 +26,7 @@ Result<decode::Options> options_of(const DecodeRequest& request) {
     options.family = static_cast<sim::Family>(family);
   }
   if (!request.qp_type.empty()) {
-    HCASIM_TRY(service, choose("QP type", request.qp_type, {"rc", "uc", "ud", "xrc", "dc"}));
+    HCASIM_TRY(service, choose("QP type", request.qp_type, {"rc", "uc", "ud", "xrc", "dc", "raw"}));
     options.service = static_cast<sim::Service>(service);
   }
   if (!request.byte_order.empty()) {

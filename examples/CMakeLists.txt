@@ -7,3 +7,9 @@ endforeach()
 # fuzz/ci.sh builds that example with Clang. This holds it to our warnings.
 add_library(fuzz_example OBJECT fuzz/encoder.c fuzz/fuzz_encoder.c)
 target_link_libraries(fuzz_example PRIVATE hcasim_settings hcasim::hcasim)
+
+# tests/e2e/raw runs the program, and also its measurement in manual mode.
+add_library(measure_layers STATIC layer_times/measure.c)
+target_link_libraries(measure_layers PUBLIC hcasim_settings PkgConfig::verbs)
+add_executable(layer_times layer_times/main.c)
+target_link_libraries(layer_times PRIVATE measure_layers)

@@ -3,6 +3,7 @@
 #include <infiniband/mlx4dv.h>
 #include <rdma/mlx4-abi.h>
 
+#include "abi/raw/raw_packets.hpp"
 #include "abi/uverbs/context.hpp"
 #include "sim/format/segments.hpp"
 
@@ -18,6 +19,20 @@ constexpr uint16_t kBlueFlameRegisters = 8;
 constexpr uint32_t kMaxSendWqes = 16384;
 constexpr uint8_t kSmallestSendStrideLog2 = 6;
 constexpr uint8_t kLargestSendStrideLog2 = 10;
+
+/// A BlueFlame WQE has the QP number where a raw packet WQE has its bits for inserting a VLAN.
+constexpr uint32_t kVlanBitsOfQpNumber = 0xc0;
+
+/// Numbers in a row for work queues, since an indirection table can only be such a run.
+struct WqNumbers {
+  sim::NumberTable<sim::Qp>& table;
+  uint32_t next;
+  uint32_t end;
+
+  void give_back_unused() {
+    while (next < end) table.remove(next++);
+  }
+};
 
 class Mlx4Vendor final : public Vendor {
  public:
@@ -46,11 +61,13 @@ class Mlx4Vendor final : public Vendor {
   }
 
   Status describe_device(const Call& call) const override {
-    return call.respond_as_vendor(mlx4_uverbs_ex_query_device_resp{
+    mlx4_uverbs_ex_query_device_resp response{
         .comp_mask = MLX4_IB_QUERY_DEV_RESP_MASK_CORE_CLOCK_OFFSET,
         .response_length = sizeof(mlx4_uverbs_ex_query_device_resp),
         .hca_core_clock_offset = 0,
-        .max_inl_recv_sz = max_inline_receive()});
+        .max_inl_recv_sz = max_inline_receive()};
+    describe_raw_packets(context_.adapter(), response);
+    return call.respond_as_vendor(response);
   }
 
   Status plan_cq(const Call& call, bool wants_timestamps, Plan<sim::CqConfig>& plan) override {
@@ -83,6 +100,11 @@ class Mlx4Vendor final : public Vendor {
     config.uar = &uar_->uar;
     config.send_ring = {.count = 1U << request.log_sq_bb_count,
                         .stride = 1U << request.log_sq_stride};
+    if (config.raw) {
+      HCASIM_TRY(number, context_.engine().qps.set_aside(1, kVlanBitsOfQpNumber));
+      context_.engine().qps.offer(number);
+    }
+
     const bool receives = config.receive_cq != nullptr && config.srq == nullptr;
     HCASIM_TRY(receive_ring, shape_receive_ring(receives, request.inl_recv_sz, core));
 
@@ -107,7 +129,40 @@ class Mlx4Vendor final : public Vendor {
     return {};
   }
 
+  Status plan_wq(const Call& call, const ib_uverbs_ex_create_wq& core,
+                 Plan<sim::QpConfig>& plan) override {
+    HCASIM_TRY(request, call.vendor_request<mlx4_ib_create_wq>());
+    if (request.comp_mask != 0 ||
+        request.log_range_size >= std::bit_width(largest_indirection_table(sim::Family::Mlx4))) {
+      return Error{EOPNOTSUPP};
+    }
+    ib_uverbs_ex_create_qp sizes{.max_recv_wr = core.max_wr, .max_recv_sge = core.max_sge};
+    HCASIM_TRY(ring, shape_receive_ring(true, 0, sizes));
+    // There is also a send ring, of one unused WQE.
+    constexpr uint32_t kSendRingSize = 1U << kSmallestSendStrideLog2;
+    HCASIM_CHECK(
+        context_.pin(ring, request.buf_addr + (ring.stride > kSendRingSize ? 0 : kSendRingSize)));
+    HCASIM_TRY(record, context_.pin_record(request.db_addr, 1));
+    plan.config.receive_queue = {ring, record, sim::ReceiveQueue::Layout::Cyclic};
+    return number_wq(1U << request.log_range_size, plan);
+  }
+
  private:
+  /// A run stays open until it is used up or one of its queues ends.
+  Status number_wq(uint32_t run_length, Plan<sim::QpConfig>& plan) {
+    sim::NumberTable<sim::Qp>& table = context_.engine().qps;
+    std::shared_ptr<WqNumbers> run = wq_numbers_.lock();
+    if (!run || run->next == run->end) {
+      HCASIM_TRY(first, table.set_aside(run_length, run_length - 1));
+      wq_numbers_ = run = std::make_shared<WqNumbers>(WqNumbers{table, first, first + run_length});
+    } else if (run_length != 1) {
+      return Error{EINVAL};
+    }
+    table.offer(run->next++);
+    plan.doorbell = {run.get(), [run](void*) { run->give_back_unused(); }};
+    return {};
+  }
+
   uint32_t cqe_size() const { return context_.config().mlx4_cqe_size; }
   uint32_t max_inline_receive() const { return context_.profile().max_sge * sim::kSegmentSize; }
 
@@ -132,6 +187,7 @@ class Mlx4Vendor final : public Vendor {
 
   Context& context_;
   std::shared_ptr<UarObject> uar_;
+  std::weak_ptr<WqNumbers> wq_numbers_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "abi/devx/firmware.hpp"
 #include "abi/mlx5/memory_methods.hpp"
 #include "abi/mlx5/uars.hpp"
+#include "abi/raw/raw_packets.hpp"
 #include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/context.hpp"
 #include "sim/format/segments.hpp"
@@ -91,6 +92,8 @@ class Mlx5Vendor final : public Vendor {
     if (profile.real_time_timestamps) {
       response.comp_mask |= MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_REAL_TIME_TS;
     }
+    if (context_.adapter().identity.is_ethernet())
+      response.eth_min_inline = MLX5_USER_INLINE_MODE_NONE;
     HCASIM_CHECK(uars_.open(request, response));
     HCASIM_CHECK(start_clock(context_, MLX5_IB_MMAP_CORE_CLOCK << 8, MLX5_IB_MMAP_CLOCK_INFO << 8));
     description_ = response;
@@ -106,6 +109,7 @@ class Mlx5Vendor final : public Vendor {
                      MLX5_IB_QUERY_DEV_RESP_FLAGS_CQE_128B_PAD |
                      MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT;
     response.dci_streams_caps = {sim::kMaxDcStreamsLog2, sim::kMaxDcStreamsLog2};
+    describe_raw_packets(context_.adapter(), response);
     return call.respond_as_vendor(response);
   }
 
@@ -172,6 +176,7 @@ class Mlx5Vendor final : public Vendor {
                  Plan<sim::QpConfig>& plan) override {
     HCASIM_TRY(request,
                call.vendor_request<mlx5_ib_create_qp>(offsetof(mlx5_ib_create_qp, sq_buf_addr)));
+    if (plan.config.raw) request.flags = take_loopback_flags(request.flags, *plan.config.raw);
     constexpr uint32_t kKnownFlags = MLX5_QP_FLAG_SIGNATURE | MLX5_QP_FLAG_SCATTER_CQE |
                                      MLX5_QP_FLAG_ALLOW_SCATTER_CQE | MLX5_QP_FLAG_BFREG_INDEX |
                                      MLX5_QP_FLAG_UAR_PAGE_INDEX;
@@ -182,8 +187,9 @@ class Mlx5Vendor final : public Vendor {
     if (request.uidx & ~kUserIndexMask) return Error{EINVAL};
 
     sim::QpConfig& config = plan.config;
-    // The hardware keeps the timestamp format in the QP, so its two CQs have to agree.
-    if (config.send_cq != nullptr && config.receive_cq != nullptr &&
+    // The hardware keeps the timestamp format in the QP, so its two CQs have to agree. A raw
+    // packet QP is two separate queues.
+    if (!config.raw && config.send_cq != nullptr && config.receive_cq != nullptr &&
         config.send_cq->config().timestamps != config.receive_cq->config().timestamps) {
       return Error{EOPNOTSUPP};
     }
@@ -217,6 +223,11 @@ class Mlx5Vendor final : public Vendor {
     return {};
   }
 
+  Status plan_wq(const Call& call, const ib_uverbs_ex_create_wq& /*core*/,
+                 Plan<sim::QpConfig>& plan) override {
+    return plan_mlx5_wq(call, plan.config);
+  }
+
  private:
   /// For ibv_import_device.
   static Status query_context(const Call& call) {
@@ -229,7 +240,7 @@ class Mlx5Vendor final : public Vendor {
     return count == 0 || (std::has_single_bit(count) && count <= context_.profile().max_qp_wr);
   }
 
-  /// The receive ring comes first, then the send ring.
+  /// The receive ring comes first, then the send ring, which a raw packet QP has elsewhere.
   Status place_rings(const mlx5_ib_create_qp& request, ib_uverbs_ex_create_qp& core,
                      sim::QpConfig& config) const {
     const bool has_signature = request.flags & MLX5_QP_FLAG_SIGNATURE;
@@ -248,7 +259,10 @@ class Mlx5Vendor final : public Vendor {
         receive_ring.count > 0 ? receive_ring.stride / sim::kSegmentSize - has_signature : 0;
 
     HCASIM_CHECK(context_.pin(receive_ring, request.buf_addr));
-    HCASIM_CHECK(context_.pin(config.send_ring, request.buf_addr + receive_ring.size()));
+    if (config.raw && receive_ring.count + config.send_ring.count == 0) return Error{EINVAL};
+    HCASIM_CHECK(context_.pin(config.send_ring, config.raw
+                                                    ? request.sq_buf_addr
+                                                    : request.buf_addr + receive_ring.size()));
     HCASIM_TRY(record, context_.pin_record(request.db_addr, 2));
     config.receive_queue = {receive_ring, record.at(MLX5_RCV_DBR * sizeof(uint32_t)),
                             has_signature ? Layout::CyclicWithSignature : Layout::Cyclic};

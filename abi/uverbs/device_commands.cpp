@@ -4,6 +4,7 @@
 
 #include <rdma/ib_user_ioctl_verbs.h>
 
+#include "abi/raw/raw_packets.hpp"
 #include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/context.hpp"
 
@@ -143,6 +144,7 @@ Status query_device(const Call& call) {
   response.hca_core_clock = context.profile().core_clock_khz;
   response.device_cap_flags_ex = response.base.device_cap_flags;
   if (context.profile().family == sim::Family::Mlx5) describe_mlx5_memory(response);
+  describe_raw_packets(context.adapter(), response);
   HCASIM_CHECK(call.respond(response));
   return context.vendor().describe_device(call);
 }

@@ -2,6 +2,7 @@
 
 #include <rdma/ib_user_ioctl_verbs.h>
 
+#include "abi/raw/raw_packets.hpp"
 #include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/context.hpp"
 
@@ -80,6 +81,24 @@ constexpr std::array kCommands{
             kTearsDown},
     Command{IB_USER_VERBS_CMD_ATTACH_MCAST, 0, attach_mcast},
     Command{IB_USER_VERBS_CMD_DETACH_MCAST, 0, detach_mcast, {}, kTearsDown},
+    Command{kExtended | IB_USER_VERBS_EX_CMD_CREATE_WQ, sizeof(ib_uverbs_ex_create_wq_resp),
+            create_wq, Allocation::Qp},
+    Command{kExtended | IB_USER_VERBS_EX_CMD_MODIFY_WQ, 0, modify_wq},
+    Command{kExtended | IB_USER_VERBS_EX_CMD_DESTROY_WQ,
+            sizeof(ib_uverbs_ex_destroy_wq_resp),
+            destroy_wq,
+            {},
+            kTearsDown},
+    Command{kExtended | IB_USER_VERBS_EX_CMD_CREATE_RWQ_IND_TBL,
+            sizeof(ib_uverbs_ex_create_rwq_ind_table_resp), create_indirection_table},
+    Command{kExtended | IB_USER_VERBS_EX_CMD_DESTROY_RWQ_IND_TBL,
+            0,
+            destroy_indirection_table,
+            {},
+            kTearsDown},
+    Command{kExtended | IB_USER_VERBS_EX_CMD_CREATE_FLOW, sizeof(ib_uverbs_create_flow_resp),
+            create_flow},
+    Command{kExtended | IB_USER_VERBS_EX_CMD_DESTROY_FLOW, 0, destroy_flow, {}, kTearsDown},
 };
 
 Status invoke_write(const Call& call) {

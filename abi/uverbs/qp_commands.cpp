@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "abi/raw/raw_packets.hpp"
 #include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/objects.hpp"
 
@@ -13,7 +14,9 @@ Result<sim::Service> service_of(const Context& context, uint8_t type) {
     case IBV_QPT_UD: return sim::Service::Ud;
     case IBV_QPT_XRC_SEND:
     case IBV_QPT_XRC_RECV: return sim::Service::Xrc;
-    case IBV_QPT_RAW_PACKET: return context.not_modelled("a raw packet QP");
+    case IBV_QPT_RAW_PACKET:
+      if (context.adapter().identity.is_ethernet()) return sim::Service::RawPacket;
+      return context.not_modelled("a raw packet QP on an InfiniBand port");
     case IBV_QPT_DRIVER:
       if (context.profile().family == sim::Family::Mlx4) return Error{EOPNOTSUPP};
       return sim::Service::Dc;
@@ -21,8 +24,9 @@ Result<sim::Service> service_of(const Context& context, uint8_t type) {
   }
 }
 
-Status check_create_flags(const Context& context, const ib_uverbs_ex_create_qp& request) {
-  if (request.comp_mask != 0) return context.not_modelled("receive-side scaling");
+Status check_create_flags(const ib_uverbs_ex_create_qp& request) {
+  if (request.comp_mask & ~IB_UVERBS_CREATE_QP_MASK_IND_TABLE) return Error{EINVAL};
+  if (request.qp_type == IBV_QPT_RAW_PACKET) return {};
   if (request.create_flags & ~IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) return Error{EOPNOTSUPP};
   return {};
 }
@@ -63,6 +67,7 @@ Status publish_qp(const Call& call, const std::shared_ptr<QpObject>& object) {
   if (sizes.qp_type == IBV_QPT_XRC_RECV && call.context().profile().family == sim::Family::Mlx4) {
     response.base.qpn |= kMlx4XrcTargetBit;
   }
+  if (is_stateless_rss(*object->body->qp)) response.base.qpn = 0;
   response.base.max_send_wr = sizes.max_send_wr;
   response.base.max_recv_wr = sizes.max_recv_wr;
   response.base.max_send_sge = sizes.max_send_sge;
@@ -75,7 +80,7 @@ Status publish_qp(const Call& call, const std::shared_ptr<QpObject>& object) {
 Status make_qp(const Call& call, ib_uverbs_ex_create_qp request) {
   Context& context = call.context();
   HCASIM_TRY(service, service_of(context, request.qp_type));
-  HCASIM_CHECK(check_create_flags(context, request));
+  HCASIM_CHECK(check_create_flags(request));
 
   auto body = std::make_shared<QpBody>();
   auto object = std::make_shared<QpObject>(body, context.async_events_of(request.user_handle));
@@ -85,12 +90,16 @@ Status make_qp(const Call& call, ib_uverbs_ex_create_qp request) {
        .promised_send_depth = request.max_send_wr,
        .block_multicast_loopback = (request.create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB) != 0,
        .events = body.get()}};
-  if (request.qp_type == IBV_QPT_XRC_RECV) {
+  if (request.comp_mask & IB_UVERBS_CREATE_QP_MASK_IND_TABLE) {
+    HCASIM_CHECK(plan_rss_qp(call, request, *body, plan.config));
+  } else if (request.qp_type == IBV_QPT_XRC_RECV) {
     HCASIM_TRY(xrcd, context.objects().get<XrcdObject>(request.pd_handle));
     object->xrcd = xrcd;
     plan.config.xrc_domain = xrcd->name;
     HCASIM_CHECK(call.output(UVERBS_ATTR_UHW_OUT, {}));
   } else {
+    if (service == sim::Service::RawPacket)
+      HCASIM_CHECK(plan_raw_qp(context, request.create_flags, plan.config));
     HCASIM_CHECK(link(context.objects(), request, *body, plan.config));
     HCASIM_CHECK(context.vendor().plan_qp(call, request, plan));
     body->dependencies.push_back(plan.doorbell);

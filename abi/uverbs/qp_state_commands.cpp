@@ -5,6 +5,7 @@
 
 #include <rdma/mlx5-abi.h>
 
+#include "abi/raw/raw_packets.hpp"
 #include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/objects.hpp"
 #include "abi/uverbs/qp_transitions.hpp"
@@ -77,6 +78,7 @@ Result<ibv_qp_state> check_states(const QpBody& body, const ib_uverbs_modify_qp&
   HCASIM_CHECK(check_transition(static_cast<ibv_qp_type>(body.created_as.qp_type),
                                 body.qp->config().dc_role, assumed, next, mask));
 
+  HCASIM_CHECK(check_raw_transition(*body.qp, next));
   if (next == IBV_QPS_RESET || next == IBV_QPS_ERR) return next;
   if (next == IBV_QPS_SQD && body.qp->adapter().profile().family == sim::Family::Mlx5) {
     return invalid("the mlx5 driver cannot move a QP to SQD");
@@ -153,7 +155,8 @@ Status try_modify(const Context& context, QpBody& body, const ib_uverbs_modify_q
   if (mask & IBV_QP_AV) {
     sim::AddressVector path = vector_of(request.dest);
     // Only the source of a DC QP's path counts.
-    if (body.qp->service() != sim::Service::Dc || !path.global) HCASIM_CHECK(sim::resolve_path(context.adapter(), path));
+    if (body.qp->service() != sim::Service::Dc || !path.global)
+      HCASIM_CHECK(sim::resolve_path(context.adapter(), path));
     if (!sim::route(context.adapter(), path)) return Error{EINVAL};
     body.qp->attributes().path = path;
   }

@@ -66,6 +66,7 @@ uint32_t attributes_of(ibv_qp_type type) {
   constexpr uint32_t kConnected = kAll | kConnection | kMigration | IBV_QP_ACCESS_FLAGS;
   switch (type) {
     case IBV_QPT_UD: return kAll | IBV_QP_QKEY;
+    case IBV_QPT_RAW_PACKET: return IBV_QP_PORT;
     case IBV_QPT_UC: return kConnected;
     case IBV_QPT_XRC_SEND: return kConnected | IBV_QP_TIMEOUT | kRequester;
     case IBV_QPT_XRC_RECV: return kConnected | IBV_QP_TIMEOUT | kResponder;
@@ -126,6 +127,7 @@ Status check_transition(ibv_qp_type type, sim::DcRole role, ibv_qp_state from, i
   uint32_t existing = attributes_of(type);
   const bool is_unreliable = type == IBV_QPT_UD || type == IBV_QPT_UC;
   if (from == IBV_QPS_SQD && is_unreliable) existing &= ~IBV_QP_PORT;
+  if (from != IBV_QPS_RESET && type == IBV_QPT_RAW_PACKET) existing = 0;
   const uint32_t required =
       (transition.required & existing) | (role != sim::DcRole::None ? IBV_QP_STATE : 0);
   const uint32_t allowed = required | (transition.optional & existing) | IBV_QP_STATE;

@@ -46,6 +46,8 @@ class Vendor {
   virtual Status plan_qp(const Call& call, ib_uverbs_ex_create_qp& request,
                          Plan<sim::QpConfig>& plan) = 0;
   virtual Status plan_srq(const Call& call, sim::Ring ring, sim::SrqConfig& config) = 0;
+  virtual Status plan_wq(const Call& call, const ib_uverbs_ex_create_wq& request,
+                         Plan<sim::QpConfig>& plan) = 0;
 
   sim::CoreClock& clock() { return *clock_; }
 

@@ -31,6 +31,7 @@ struct Completion {
   /// Of a request, as its WQE had it.
   uint8_t opcode = 0;
   uint32_t byte_count = 0;
+  /// 0 for the time at which the CQE is written.
   uint64_t timestamp = 0;
   /// The QP asks for that format, whatever its CQ has.
   bool in_real_time = false;
@@ -52,6 +53,9 @@ struct Completion {
   Bytes scattered;
   /// mlx4: the data was written over the receive WQE.
   bool data_in_wqe = false;
+
+  /// Of a raw packet queue's receive. Good only while the completion is being written.
+  const ethernet::Reception* frame = nullptr;
 
   /// For the checker: the WQE's ring has gone round, so the program has been reading its CQEs.
   bool reuses_slot = false;

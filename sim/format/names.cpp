@@ -43,6 +43,7 @@ std::string opcode_name(Family family, uint8_t opcode) {
   const auto known = std::ranges::find(opcodes, opcode, &OpcodeInfo::opcode);
   if (known == opcodes.end()) return "unknown";
   if (known->unmodelled_name != nullptr) return known->unmodelled_name;
+  if (known->ethernet_name != nullptr) return known->ethernet_name;
   // Whatever a UMR does, only its segments tell.
   if (family == Family::Mlx5 && known->operation == Operation::BindWindow) return "UMR";
   return (known->is_masked ? "MASKED_" : "") + operation_name(known->operation, known->extra);

@@ -6,9 +6,9 @@ namespace hcasim::sim {
 namespace {
 
 bool has(Service service, Operation operation, Extra extra) {
-  if (is_reliable(service) || operation == Operation::Nop || operation == Operation::Dump ||
-      operation == Operation::Copy)
-    return true;
+  if (operation == Operation::Nop || operation == Operation::Dump) return true;
+  if (service == Service::RawPacket) return operation == Operation::Send && extra == Extra::None;
+  if (is_reliable(service) || operation == Operation::Copy) return true;
   if (extra == Extra::InvalidateKey) return false;
   return service == Service::Uc ? !fetches(operation) : operation == Operation::Send;
 }
@@ -147,7 +147,8 @@ Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service, uin
     return broke(Rule::WqeSize, "the WQE has {} bytes, but its whole ring only {}", size,
                  request.bytes.size());
   }
-  if (!has(service, request.operation, request.extra)) {
+  if (!has(service, request.operation, request.extra) ||
+      (known->ethernet_name != nullptr && service != Service::RawPacket)) {
     return broke(Rule::WqeOpcode, "{} has no opcode {:#04x}", name_of(service), request.opcode);
   }
   return {};

@@ -65,6 +65,8 @@ struct OpcodeInfo {
   Extra extra = Extra::None;
   const char* unmodelled_name = nullptr;
   bool is_masked = false;
+  /// Only the opcodes that are for raw packet QPs alone have one.
+  const char* ethernet_name = nullptr;
 };
 
 std::span<const OpcodeInfo> mlx4_opcodes();
@@ -72,6 +74,10 @@ std::span<const OpcodeInfo> mlx5_opcodes();
 
 constexpr OpcodeInfo masked(uint8_t opcode, Operation operation) {
   return {.opcode = opcode, .operation = operation, .is_masked = true};
+}
+
+constexpr OpcodeInfo for_ethernet(uint8_t opcode, const char* name) {
+  return {.opcode = opcode, .operation = Operation::Send, .ethernet_name = name};
 }
 
 /// An opcode that hardware has and we do not.

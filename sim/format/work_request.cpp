@@ -1,6 +1,20 @@
 #include "sim/format/work_request.hpp"
 
 namespace hcasim::sim {
+namespace {
+
+std::string describe_offloads(const ethernet::SendOffloads& offloads) {
+  using Shape = ethernet::SendOffloads::Shape;
+  std::string words;
+  if (offloads.shape == Shape::LargeSend) words += text(", TSO with MSS {}", offloads.mss);
+  if (offloads.shape == Shape::MultiPacket) words += ", a frame to each segment";
+  if (offloads.network_checksum) words += ", IP checksum";
+  if (offloads.transport_checksum) words += ", TCP or UDP checksum";
+  if (offloads.tag_type != 0) words += text(", inserts VLAN {:#x}", offloads.vlan);
+  return words;
+}
+
+}  // namespace
 
 const char* name_of(Operation operation) {
   switch (operation) {
@@ -46,6 +60,7 @@ std::string headline(const WorkRequest& request) {
   if (request.extra == Extra::Immediate) line += text(", immediate {:#x}", request.extra_word);
   if (request.extra == Extra::InvalidateKey)
     line += text(", invalidates {:#x}", request.extra_word);
+  line += describe_offloads(request.offloads);
   if (request.signaled) line += ", signaled";
   if (request.solicited) line += ", solicited";
   if (request.fence) line += ", fenced";
@@ -59,6 +74,7 @@ const char* name_of(Service service) {
     case Service::Ud: return "UD";
     case Service::Xrc: return "XRC";
     case Service::Dc: return "DC";
+    case Service::RawPacket: return "RAW_PACKET";
   }
   return "";
 }

@@ -7,6 +7,7 @@
 
 #include "sim/base/bytes.hpp"
 #include "sim/base/profile.hpp"
+#include "sim/ethernet/offloads.hpp"
 #include "sim/format/operation.hpp"
 #include "sim/memory/keys.hpp"
 
@@ -14,7 +15,7 @@
 
 namespace hcasim::sim {
 
-enum class Service : uint8_t { Rc, Uc, Ud, Xrc, Dc };
+enum class Service : uint8_t { Rc, Uc, Ud, Xrc, Dc, RawPacket };
 
 constexpr bool is_reliable(Service service) {
   return service == Service::Rc || service == Service::Xrc || service == Service::Dc;
@@ -99,6 +100,7 @@ struct WorkRequestFields {
   uint64_t dc_key = 0;
 
   WindowBinding binding;
+  ethernet::SendOffloads offloads;
 };
 
 struct WorkRequest : WorkRequestFields {

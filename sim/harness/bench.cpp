@@ -30,6 +30,7 @@ class EntryRelay final : public Observer {
   void on_wqe_end(const Qp&, const Task&, std::optional<ibv_wc_status>) override {}
   void on_receive_wqe(const Qp&, const ReceiveWqe&) override {}
   void on_packet(const Qp&, Direction, const Packet&, uint32_t) override {}
+  void on_frame(const Qp&, Direction, Bytes) override {}
   void on_drop(const Qp&, DropReason, uint32_t) override {}
 };
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "sim/fabric/fabric.hpp"
@@ -16,17 +18,23 @@ class NumberTable {
   explicit NumberTable(Fabric& fabric) : fabric_(fabric) {}
 
   Result<uint32_t> add(T& object) {
-    if (free_.empty()) {
-      HCASIM_TRY(first, fabric_.claim_block());
-      if (blocks_.size() <= first / kBlockSize) blocks_.resize(first / kBlockSize + 1);
-      blocks_[first / kBlockSize] = std::make_unique<Block>();
-      for (uint32_t i = 0; i < kBlockSize; ++i) free_.push_back(first + i);
-    }
+    if (free_.empty()) HCASIM_CHECK(grow());
     const uint32_t number = free_.front();
     free_.pop_front();
     slot(number) = &object;
     return number;
   }
+
+  /// Keeps `count` numbers in a row from `add`, and returns the first, in which `zero_bits` are
+  /// clear. Both are less than a block. Each number comes back by `offer` or `remove`.
+  Result<uint32_t> set_aside(uint32_t count, uint32_t zero_bits) {
+    if (const auto first = take_run(count, zero_bits)) return *first;
+    HCASIM_CHECK(grow());
+    return take_run(count, zero_bits).value_or(0);
+  }
+
+  /// The next `add` gives this number.
+  void offer(uint32_t number) { free_.push_front(number); }
 
   /// The number is reused last, so that a stale one is seen to be stale.
   void remove(uint32_t number) {
@@ -56,6 +64,28 @@ class NumberTable {
  private:
   static constexpr uint32_t kBlockSize = Fabric::kBlockSize;
   using Block = std::array<T*, kBlockSize>;
+
+  Status grow() {
+    HCASIM_TRY(first, fabric_.claim_block());
+    if (blocks_.size() <= first / kBlockSize) blocks_.resize(first / kBlockSize + 1);
+    blocks_[first / kBlockSize] = std::make_unique<Block>();
+    for (uint32_t i = 0; i < kBlockSize; ++i) free_.push_back(first + i);
+    return {};
+  }
+
+  /// Looks only among the last to become free, so that the cost does not grow with the table.
+  std::optional<uint32_t> take_run(uint32_t count, uint32_t zero_bits) {
+    const auto recent =
+        free_.end() - std::min<ptrdiff_t>(std::ssize(free_), 2 * ptrdiff_t{kBlockSize});
+    for (auto candidate = recent; candidate != free_.end(); ++candidate) {
+      const uint32_t first = *candidate;
+      const auto is_in_run = [&](uint32_t number) { return number - first < count; };
+      if ((first & zero_bits) || std::count_if(recent, free_.end(), is_in_run) != count) continue;
+      free_.erase(std::remove_if(recent, free_.end(), is_in_run), free_.end());
+      return first;
+    }
+    return std::nullopt;
+  }
 
   T*& slot(uint32_t number) const { return (*blocks_[number / kBlockSize])[number % kBlockSize]; }
 

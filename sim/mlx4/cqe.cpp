@@ -59,6 +59,7 @@ void Mlx4Format::write_cqe(const Ring& ring, uint32_t index, const Completion& c
     if (completion.timestamp != 0)
       cqe.level_and_source_lid = static_cast<uint32_t>(completion.timestamp >> 16);
     boost::endian::store_big_u16(cqe.timestamp_low.data(), completion.timestamp);
+    if (completion.frame != nullptr) mlx4::describe_frame(*completion.frame, cqe);
   }
   ring.entry(index).at(ring.stride - sizeof cqe).publish(cqe);
 }

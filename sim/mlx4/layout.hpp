@@ -89,4 +89,8 @@ static_assert(sizeof(DataSegment) == sizeof(mlx4_wqe_data_seg) &&
                   offsetof(mlx4_wqe_srq_next_seg, next_wqe_index) &&
               kInlineFlag == MLX4_INLINE_SEG && kEndOfListKey == MLX4_INVALID_LKEY);
 
+// ethernet.cpp
+Verdict decode_ethernet(ByteReader& reader, const ControlSegment& control, WorkRequest& request);
+void describe_frame(const ethernet::Reception& frame, Cqe& cqe);
+
 }  // namespace hcasim::sim::mlx4

@@ -20,7 +20,7 @@ constexpr std::array kOpcodes{
     OpcodeInfo{MLX4_OPCODE_LOCAL_INVAL, Operation::Invalidate},
     unmodelled(MLX4_OPCODE_MASKED_ATOMIC_CS, "masked compare-and-swap"),
     unmodelled(MLX4_OPCODE_MASKED_ATOMIC_FA, "masked fetch-and-add"),
-    unmodelled(MLX4_OPCODE_LSO, "LSO"),
+    for_ethernet(MLX4_OPCODE_LSO, "LSO"),
     unmodelled(MLX4_OPCODE_FMR, "fast registration"),
 };
 
@@ -96,6 +96,7 @@ Verdict Mlx4Format::decode(const WqeContext& context, WorkRequest& request) cons
   if (request.operation == Operation::Nop) return {};
   if (request.operation == Operation::BindWindow) return decode_bind(reader, request);
   if (request.operation == Operation::Invalidate) return decode_invalidate(reader, request);
+  if (context.service == Service::RawPacket) return decode_ethernet(reader, control, request);
   if (context.service == Service::Xrc) {
     request.remote_srq = flags >> 8;
   } else if (context.service == Service::Ud) {

@@ -47,6 +47,7 @@ void Mlx5Format::write_cqe(const Ring& ring, uint32_t index, const Completion& c
     cqe.extra_word = completion.extra_word;
     cqe.byte_count = completion.byte_count;
     cqe.timestamp = completion.timestamp;
+    if (completion.frame != nullptr) mlx5::describe_frame(*completion.frame, cqe);
   }
 
   if (const Bytes data = completion.scattered; data.size() > sizeof cqe.origin) {

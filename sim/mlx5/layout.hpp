@@ -99,6 +99,38 @@ static_assert(sizeof(RepeatBlock) == sizeof(mlx5_wqe_umr_repeat_block_seg) &&
               offsetof(RepeatEntry, key) == offsetof(mlx5_wqe_umr_repeat_ent_seg, memkey));
 
 inline constexpr uint8_t kDumpOpcode = 0x23;
+/// The enhanced multi-packet send, which rdma-core's header lacks.
+inline constexpr uint8_t kMultiPacketOpcode = 0x29;
+
+/// Longer inline headers go on past its end.
+struct EthernetSegment {
+  Be32 parser_offsets;
+  uint8_t checksums;
+  uint8_t parser_flags;
+  Be16 mss;
+  Be32 metadata;
+  Be16 inline_size_or_insertion;
+  Be16 inline_start_or_vlan;
+};
+static_assert(offsetof(EthernetSegment, mss) == offsetof(mlx5_wqe_eth_seg, mss) &&
+              sizeof(EthernetSegment) == offsetof(mlx5_wqe_eth_seg, inline_hdr));
+
+/// The start of a frame's CQE.
+struct FrameOrigin {
+  Be16 reserved;
+  Be16 wqe_id;
+  std::array<Be32, 2> coalescing;
+  Be32 hash;
+  uint8_t hash_type;
+  std::array<uint8_t, 3> padding;
+  Be16 checksum;
+  std::array<Be16, 3> source;
+  uint8_t checks;
+  uint8_t header_types;
+  Be16 vlan;
+};
+static_assert(offsetof(FrameOrigin, wqe_id) == offsetof(mlx5_cqe64, wqe_id) &&
+              offsetof(FrameOrigin, checks) == offsetof(mlx5_cqe64, hds_ip_ext));
 
 struct Cqe {
   /// Also takes up to 32 bytes of scattered data.
@@ -132,5 +164,9 @@ static_assert(sizeof(DataSegment) == sizeof(mlx5_wqe_data_seg) &&
               offsetof(SrqLinkSegment, next_index) ==
                   offsetof(mlx5_wqe_srq_next_seg, next_wqe_index) &&
               kInlineFlag == MLX5_INLINE_SEG && kEndOfListKey == MLX5_INVALID_LKEY);
+
+// ethernet.cpp
+Verdict decode_ethernet(ByteReader& reader, uint8_t modifier, WorkRequest& request);
+void describe_frame(const ethernet::Reception& frame, Cqe& cqe);
 
 }  // namespace hcasim::sim::mlx5

@@ -22,7 +22,8 @@ constexpr std::array kOpcodes{
     masked(MLX5_OPCODE_ATOMIC_MASKED_FA, Operation::FetchAdd),
     OpcodeInfo{kDumpOpcode, Operation::Dump},
     OpcodeInfo{MLX5_OPCODE_MMO, Operation::Copy},
-    unmodelled(MLX5_OPCODE_TSO, "TSO"),
+    for_ethernet(MLX5_OPCODE_TSO, "TSO"),
+    for_ethernet(kMultiPacketOpcode, "ENHANCED_MPSW"),
     unmodelled(0x0f, "WAIT"),
     unmodelled(MLX5_OPCODE_SET_PSV, "SET_PSV"),
 
@@ -165,6 +166,7 @@ Verdict Mlx5Format::decode(const WqeContext& context, WorkRequest& request) cons
       request.opcode == MLX5_OPCODE_ATOMIC_MASKED_FA) {
     if (auto verdict = decode_masked_size(modifier, request)) return verdict;
   }
+  if (context.service == Service::RawPacket) return decode_ethernet(reader, modifier, request);
   if (context.service == Service::Xrc) {
     XrcSegment xrc;
     if (!reader.take(xrc)) return missing_segment(request, "XRC");

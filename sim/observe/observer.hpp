@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 #include <infiniband/verbs.h>
@@ -36,6 +37,8 @@ class Observer {
   virtual void on_receive_wqe(const Qp& qp, const ReceiveWqe& wqe) = 0;
   virtual void on_packet(const Qp& qp, Direction direction, const Packet& packet,
                          uint32_t size) = 0;
+  /// As it is on the wire.
+  virtual void on_frame(const Qp& qp, Direction direction, std::span<const std::byte> frame) = 0;
   /// A reliable QP learns that its oldest packet will get no answer.
   virtual void on_drop(const Qp& qp, DropReason reason, uint32_t detail) = 0;
   virtual void on_cqe(const Adapter& adapter, uint32_t cq, uint64_t index,

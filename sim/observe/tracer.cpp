@@ -1,6 +1,7 @@
 #include "sim/observe/tracer.hpp"
 
 #include "sim/engine.hpp"
+#include "sim/ethernet/frame.hpp"
 #include "sim/format/names.hpp"
 #include "sim/queue/qp.hpp"
 
@@ -155,6 +156,26 @@ TraceEvent packet_event(bool is_sent, const Packet& packet, uint32_t size) {
   return event;
 }
 
+TraceEvent frame_event(bool is_sent, Bytes frame) {
+  const ethernet::Headers headers = ethernet::parse(frame);
+  const char* const direction = is_sent ? "tx" : "rx";
+  const std::string destination = mac_text(headers.destination_mac);
+  const std::string source = mac_text(headers.source_mac);
+
+  TraceEvent event{.name = "frame", .label = text("{} frame", direction)};
+  event.summary = text("{}, {} bytes from {} to {}, type {:#06x}", direction, frame.size(), source,
+                       destination, headers.ether_type);
+  Json& fields = event.fields;
+  fields.add("direction", direction).add("length", frame.size());
+  fields.add("destination_mac", destination).add("source_mac", source);
+  fields.add("ether_type", headers.ether_type);
+  if (headers.has_customer_tag != 0) {
+    fields.add("vlan", headers.vlan);
+    event.summary += text(", VLAN {:#x}", headers.vlan);
+  }
+  return event;
+}
+
 TraceEvent cqe_event(uint32_t cq, uint64_t index, const Completion& completion) {
   const char* const queue = completion.kind == Completion::Kind::Request ? "send" : "receive";
   const char* const status = name_of(completion.syndrome.status);
@@ -262,6 +283,10 @@ void Tracer::on_receive_wqe(const Qp& qp, const ReceiveWqe& wqe) {
 
 void Tracer::on_packet(const Qp& qp, Direction direction, const Packet& packet, uint32_t size) {
   emit(qp, [&] { return packet_event(direction == Direction::Sent, packet, size); });
+}
+
+void Tracer::on_frame(const Qp& qp, Direction direction, Bytes frame) {
+  emit(qp, [&] { return frame_event(direction == Direction::Sent, frame); });
 }
 
 void Tracer::on_drop(const Qp& qp, DropReason reason, uint32_t detail) {

@@ -24,6 +24,7 @@ class Tracer final : public Observer {
   void on_wqe_end(const Qp& qp, const Task& task, std::optional<ibv_wc_status> status) override;
   void on_receive_wqe(const Qp& qp, const ReceiveWqe& wqe) override;
   void on_packet(const Qp& qp, Direction direction, const Packet& packet, uint32_t size) override;
+  void on_frame(const Qp& qp, Direction direction, std::span<const std::byte> frame) override;
   void on_drop(const Qp& qp, DropReason reason, uint32_t detail) override;
   void on_cqe(const Adapter& adapter, uint32_t cq, uint64_t index,
               const Completion& completion) override;

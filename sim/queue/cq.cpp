@@ -41,6 +41,11 @@ uint32_t Cq::reread_outstanding() {
   return outstanding;
 }
 
+uint64_t Cq::stamp(bool in_real_time) const {
+  if (!config_.timestamps) return 0;
+  return config_.clock->stamp(in_real_time ? TimestampFormat::RealTime : *config_.timestamps);
+}
+
 bool Cq::push(Completion& completion) {
   if (overrun_) return false;
   const uint32_t capacity = config_.ring.count;
@@ -53,10 +58,7 @@ bool Cq::push(Completion& completion) {
     return false;
   }
 
-  if (config_.timestamps) {
-    completion.timestamp = config_.clock->stamp(completion.in_real_time ? TimestampFormat::RealTime
-                                                                        : *config_.timestamps);
-  }
+  if (completion.timestamp == 0) completion.timestamp = stamp(completion.in_real_time);
   // First, since the program may die of what it reads.
   if (Observer* const observer = adapter_.engine.observer) {
     observer->on_cqe(adapter_, number(), produced_, completion);
@@ -73,7 +75,10 @@ void Cq::write(const Completion& completion) {
   uint32_t index = produced_++;
   if (config_.collapsed) index /= std::exchange(ring.count, 1);
   if (config_.padded) ring.entry(index).store(CqeData{});
-  if (!compressor_ || !compressor_->take(index, completion)) {
+  // A mini CQE has no room for all that tells frames apart.
+  const bool is_frame = completion.frame != nullptr;
+  if (compressor_ && is_frame) compressor_->flush();
+  if (!compressor_ || is_frame || !compressor_->take(index, completion)) {
     adapter_.format.write_cqe(ring, index, completion);
   }
 }

@@ -45,6 +45,8 @@ class Cq : public UarUser {
   /// By the program's record.
   uint64_t consumed() { return produced_ - reread_outstanding(); }
 
+  /// The timestamp of this moment, or 0 if the CQEs have none.
+  uint64_t stamp(bool in_real_time) const;
   /// False if the CQ is in error, as an overrun leaves it.
   bool push(Completion& completion);
 

@@ -51,6 +51,8 @@ struct QpConfig {
   bool inline_receive = false;
   bool block_multicast_loopback = false;
   bool real_time_timestamps = false;
+  /// Null unless the service is RawPacket.
+  std::shared_ptr<ethernet::RawQueue> raw;
 
   EventSink* events = nullptr;
 };

@@ -36,6 +36,9 @@ class Inbox {
   void complete(const Packet& request, uint32_t size);
   void complete_with_error(Syndrome syndrome);
 
+  /// All of the above for a raw frame. In sim/ethernet/queues.cpp.
+  void receive_frame(Bytes bytes, ethernet::Reception reception);
+
   /// Returns whether anything was flushed.
   bool flush();
 
@@ -45,12 +48,17 @@ class Inbox {
   bool divert(const Packet& request, const Payload& payload);
   void note_claim() const;
   void push(Completion& completion);
+  void complete_frame(const ethernet::Reception& reception, uint32_t size);
+  /// A `size` of 0 makes a filler.
+  void complete_strides(ethernet::Reception& reception, uint32_t strides, uint32_t size);
 
   Qp& qp_;
   ReceiveQueue queue_;
   bool claimed_ = false;
   bool withheld_ = false;
   ReceiveWqe wqe_;
+  /// Of the claimed WQE of a striding queue.
+  uint32_t next_stride_ = 0;
   uint32_t xrc_srq_ = 0;
 
   /// Where a small message went instead of its buffers.

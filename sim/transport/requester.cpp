@@ -5,6 +5,7 @@
 
 #include "sim/engine.hpp"
 #include "sim/format/segments.hpp"
+#include "sim/queue/cq.hpp"
 #include "sim/queue/qp.hpp"
 #include "sim/transport/neighbours.hpp"
 
@@ -151,6 +152,7 @@ bool Requester::fetch() {
   queue_.fetched += fetch_send_wqe(queue_.ring, task.index, task.request);
   if (is_before(queue_.rung, queue_.fetched)) queue_.rung = queue_.fetched;
   task.started = false;
+  task.timestamp = 0;
   task.fault.reset();
   if (Verdict verdict = decode(task)) fail(task, std::move(*verdict));
   if (!flushing_) {
@@ -214,6 +216,7 @@ uint32_t Requester::send_next() {
     if (!task.fault) ++cursor_;
     return 1;
   }
+  if (qp_.service() == Service::RawPacket) return send_frames(task);
   if (relay_ != MemberId::None && next_ - acknowledged_ >= XrcRelay::kWindow) return 0;
   return fetches(task.request.operation) ? send_request(task) : send_data(task);
 }
@@ -292,6 +295,7 @@ void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& pay
   sent_ = std::max(sent_, next_);
   if (next_ == task.end_packet) ++cursor_;
   if (!is_reliable(qp_.service())) acknowledged_ = next_;
+  if (qp_.service() == Service::Ud) stamp_departure(task);
 
   Engine& engine = qp_.engine();
   qp_.note_sent(packet, payload);
@@ -303,6 +307,11 @@ void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& pay
   } else {
     qp_.check_intact(engine.network.send(lane, packet, payload));
   }
+}
+
+void Requester::stamp_departure(Task& task) const {
+  const QpConfig& config = qp_.config();
+  if (task.request.signaled) task.timestamp = config.send_cq->stamp(config.real_time_timestamps);
 }
 
 uint32_t Requester::send_request(Task& task) {
@@ -393,6 +402,7 @@ void Requester::complete_oldest(Syndrome syndrome) {
                           .wqe_index = static_cast<uint16_t>(task.index),
                           .opcode = request.opcode,
                           .byte_count = static_cast<uint32_t>(request.length),
+                          .timestamp = task.timestamp,
                           .reuses_slot = task.index >= queue_.ring.count};
     if (task.scatters_to_cqe && !completion.failed()) {
       completion.scattered = {task.answer.data(), request.length};

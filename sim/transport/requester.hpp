@@ -78,6 +78,10 @@ class Requester {
   Verdict configure_key(const Task& task);
   uint32_t send_request(Task& task);
   uint32_t send_data(Task& task);
+  /// In sim/ethernet/queues.cpp.
+  uint32_t send_frames(Task& task);
+  /// So that a send is never stamped after its own receive.
+  void stamp_departure(Task& task) const;
   Packet make_request(const Task& task) const;
   Network::Lane open_lane(const Packet& packet, uint32_t wanted);
   void transmit(const Network::Lane& lane, Packet& packet, Payload& payload, uint32_t packets);

@@ -18,6 +18,7 @@ class Responder {
   explicit Responder(Qp& qp);
 
   void reset();
+  Inbox& inbox() { return inbox_; }
   Psn expected_psn() const { return expected_; }
   void set_expected_psn(Psn psn) { expected_ = psn; }
 

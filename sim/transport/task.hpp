@@ -19,6 +19,8 @@ struct Task {
   uint64_t first_packet = 0;
   uint64_t end_packet = 0;
   bool started = false;
+  /// Of a datagram or a frame: when it left. Otherwise 0.
+  uint64_t timestamp = 0;
 
   /// Set once the WQE is known to fail, which it does when all before it have completed.
   Verdict fault;

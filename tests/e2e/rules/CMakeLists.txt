@@ -4,8 +4,8 @@ add_executable(linked_offender offender.c)
 target_link_libraries(linked_offender PRIVATE hcasim_settings hcasim::hcasim PkgConfig::verbs)
 
 hcasim_add_test(rules_test
-  SOURCES mistakes_test.cpp reporting_test.cpp rules_test.cpp scenario.cpp
-  LIBRARIES hcasim_test_support
+  SOURCES ethernet_test.cpp mistakes_test.cpp reporting_test.cpp rules_test.cpp scenario.cpp
+  LIBRARIES hcasim_test_station
   LABELS verbs)
 target_compile_definitions(rules_test PRIVATE
   OFFENDER="$<TARGET_FILE:offender>" LINKED_OFFENDER="$<TARGET_FILE:linked_offender>"

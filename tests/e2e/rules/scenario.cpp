@@ -1,5 +1,6 @@
 #include "tests/e2e/rules/scenario.hpp"
 
+#include <array>
 #include <sstream>
 
 #include <infiniband/mlx5dv.h>
@@ -22,11 +23,12 @@ struct {
 
 const std::vector<Scenario>& scenarios() { return registry(); }
 
-bool register_scenario(const Scenario& scenario, Families families, const char* file, int line,
+bool register_scenario(const Scenario& scenario, unsigned families, const char* file, int line,
                        RuleTest* (*create)()) noexcept {
   registry().push_back(scenario);
-  for (const std::string_view device : {kConnectX6, kConnectX3}) {
-    if (!(families & (device == kConnectX6 ? kMlx5Only : kMlx4Only))) continue;
+  for (const std::string_view device : families& kOnEthernet ? std::array{kEthernetX6, kEthernetX3}
+                                                             : std::array{kConnectX6, kConnectX3}) {
+    if (!(families & (family_of(device) == Family::Mlx5 ? kMlx5Only : kMlx4Only))) continue;
     const std::string name = scenario.name + "/" + std::string(device);
     testing::RegisterTest(scenario.suite.c_str(), name.c_str(), nullptr, nullptr, file, line, [=] {
       starting = {device, scenario.rule};

@@ -18,7 +18,7 @@
 
 namespace hcasim::test {
 
-enum Families : uint8_t { kMlx5Only = 1, kMlx4Only = 2, kBothFamilies = 3 };
+enum Families : uint8_t { kMlx5Only = 1, kMlx4Only = 2, kBothFamilies = 3, kOnEthernet = 4 };
 
 struct Scenario {
   std::string rule;
@@ -96,7 +96,7 @@ struct Datagrams {
   Owned<ibv_ah> path;
 };
 
-bool register_scenario(const Scenario& scenario, Families families, const char* file, int line,
+bool register_scenario(const Scenario& scenario, unsigned families, const char* file, int line,
                        RuleTest* (*create)()) noexcept;
 
 }  // namespace hcasim::test

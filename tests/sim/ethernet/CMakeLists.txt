@@ -1,1 +1,4 @@
-# Frames, offloads and steering, without a device.
+add_library(hcasim_test_frames STATIC ${PROJECT_SOURCE_DIR}/tests/e2e/raw/frames.cpp)
+target_link_libraries(hcasim_test_frames PRIVATE hcasim_settings)
+
+hcasim_add_test(frames_test SOURCES frames_test.cpp LIBRARIES hcasim_frames hcasim_test_frames)
