@@ -52,7 +52,11 @@ void Mlx4Format::write_cqe(const Ring& ring, uint32_t index, const Completion& c
     cqe.byte_count = completion.byte_count;
     cqe.level_and_source_lid = uint32_t{completion.service_level} << 28 | completion.source_lid;
     if (completion.network != NetworkHeader::None) {
-      cqe.level_and_source_lid = boost::endian::load_big_u16(completion.source_mac.data());
+      // Assumed: as on mlx5, the priority says that a datagram came over IPv4. UCX 1.13 needs that.
+      const uint32_t priority =
+          completion.has_grh && completion.network == NetworkHeader::Ipv4 ? 2 : 0;
+      cqe.level_and_source_lid =
+          priority << 29 | boost::endian::load_big_u16(completion.source_mac.data());
       cqe.status = boost::endian::load_big_u32(&completion.source_mac[2]);
     }
     // The core clock never stamps an mlx4 CQE with zero.

@@ -17,10 +17,12 @@ uint8_t kind_of(const Completion& completion) {
   return completion.extra == Extra::InvalidateKey ? MLX5_CQE_RESP_SEND_INV : MLX5_CQE_RESP_SEND;
 }
 
-/// On Ethernet the same bits say which header came, counting from RoCE v1's as 0.
+/// On Ethernet the same bits say which headers came.
 uint32_t level_of(const Completion& completion) {
   if (completion.network == NetworkHeader::None) return completion.service_level;
-  return static_cast<uint32_t>(completion.network) - static_cast<uint32_t>(NetworkHeader::RoceV1);
+  if (completion.network == NetworkHeader::RoceV1) return 0;
+  constexpr uint32_t kOverUdp = 8;
+  return kOverUdp | (completion.network == NetworkHeader::Ipv4 ? 2 : 1);
 }
 
 }  // namespace
