@@ -1,5 +1,8 @@
 // Frames from WQE to CQE, with what the adapters do to them on the way.
 
+#include <random>
+#include <set>
+
 #include <boost/crc.hpp>
 #include <infiniband/mlx4dv.h>
 #include <infiniband/mlx5dv.h>
@@ -220,6 +223,41 @@ TEST_P(RawFrames, ALargeSendHasALimit) {
   wqe.pointed[0].push_back(0);
   EXPECT_EQ(sender_.send(wqe), IBV_WC_LOC_LEN_ERR);
   expect_report(Broke("message-too-long", "at most " + std::to_string(limit)));
+}
+
+TEST_P(RawFrames, AnyBytesInAWqeEndInACompletion) {
+  std::mt19937 chance(1);
+  const Bytes frame = frame_of({.to = kGroup, .is_tcp = true});
+  const std::array seeds{
+      RawWqe{.pointed = {frame}, .vlan = 1, .transport_checksum = true},
+      RawWqe{.headers = slice(frame, 0, 54), .pointed = {slice(frame, 54)}, .mss = 9},
+      RawWqe{.pointed = {frame}, .inlined = {slice(frame, 0, 40)}, .is_multi_packet = true}};
+  std::set<ibv_wc_status> statuses;
+  for (size_t round = 0; round < 300; ++round) {
+    Station station(sender_.context(), {.receives = 0, .receive_size = 64});
+    statuses.insert(station.send(seeds[round % seeds.size()], [&](Bytes& wqe) {
+      // The control segment is left alone, since it asks for the CQE.
+      for (int i = 0; i < 2; ++i) wqe[16 + chance() % (wqe.size() - 16)] = chance();
+    }));
+  }
+  EXPECT_THAT(statuses,
+              testing::IsSupersetOf({IBV_WC_SUCCESS, IBV_WC_LOC_QP_OP_ERR, IBV_WC_LOC_PROT_ERR}));
+  hcasim_clear_reports();
+}
+
+TEST_P(Mlx5Frames, TheWorkRequestInterfacePostsFrames) {
+  const Bytes frame = spoilt_frame({});
+  const ibv_sge data = sender_.stage(frame);
+  ibv_qp_ex* const qp = ibv_qp_to_qp_ex(sender_.qp());
+  ibv_wr_start(qp);
+  qp->wr_flags = IBV_SEND_IP_CSUM;
+  ibv_wr_send(qp);
+  ibv_wr_set_sge(qp, data.lkey, data.addr, data.length);
+  qp->wr_flags = 0;
+  ibv_wr_send(qp);
+  ibv_wr_set_inline_data(qp, reinterpret_cast<void*>(data.addr), data.length);
+  ASSERT_EQ(ibv_wr_complete(qp), 0);
+  EXPECT_EQ(receiver_.frames(), (Frames{frame_of(), frame}));
 }
 
 TEST_P(Mlx5Frames, VerbsPostsALargeSend) {

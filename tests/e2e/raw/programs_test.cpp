@@ -1,5 +1,8 @@
 // perftest's raw Ethernet tools between two hosts, and the example, all under --strict.
 
+#include <fstream>
+#include <sstream>
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -103,6 +106,32 @@ TEST(LayerTimes, PrintsEveryQueueOfBothFamiliesWithNoNegativeTime) {
        {"mlx5_0 +UD", "mlx5_0 +RAW_PACKET", "mlx4_0 +UD", "mlx4_0 +RAW_PACKET", "mlx5_1 +UD"}) {
     EXPECT_THAT(outcome.out, ContainsRegex(row + "( +[0-9]+){3}\n"));
   }
+}
+
+TEST(LayerTimes, EachOfItsFramesIsCapturedOnce) {
+  const TempDir directory;
+  const std::string file = directory.path() / "wire.pcap";
+  const Outcome outcome = run(layer_times({"--device", "connectx3:eth", "--pcap", file}));
+  ASSERT_TRUE(outcome.succeeded()) << outcome;
+  std::stringstream contents;
+  contents << std::ifstream(file).rdbuf();
+  const std::string capture = contents.str();
+  const std::string header("\3\0\0\0\0\1\2\0\0\0\0\1\x88\xb5", 14);
+  int frames = 0;
+  for (size_t at = 0; (at = capture.find(header, at)) != capture.npos; ++at) ++frames;
+  EXPECT_EQ(frames, 201);
+}
+
+TEST(RawWqes, AreDecodedFromADump) {
+  const TempDir directory;
+  const std::string file = directory.path() / "dump";
+  std::ofstream(file) << "0000000a 00012303 00000008 00000000\n"
+                         "00000000 c0000000 00000000 80000007\n"
+                         "00000040 00000b02 00007f00 00002000\n";
+  const Outcome outcome = run({HCASIM_LAUNCHER, "decode", "wqe", "--qp-type", "raw", file});
+  EXPECT_THAT(outcome.out,
+              HasSubstr("SEND of 64 bytes, IP checksum, TCP or UDP checksum, inserts VLAN 0x7"))
+      << outcome;
 }
 
 TEST(LayerTimes, ItsFramesAreInTheTrace) {

@@ -166,7 +166,8 @@ Station::Station(std::shared_ptr<Context> context, const StationOptions& options
                                  .create_flags = options.create_flags,
                                  .max_tso_header = 96};
   if (is_mlx5()) {
-    attributes.comp_mask |= IBV_QP_INIT_ATTR_MAX_TSO_HEADER;
+    attributes.comp_mask |= IBV_QP_INIT_ATTR_MAX_TSO_HEADER | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_TSO;
     mlx5dv_qp_init_attr mlx5{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
                              .create_flags = options.mlx5_flags};
     qp_ = own(mlx5dv_create_qp(context_->get(), &attributes, &mlx5), "mlx5dv_create_qp");

@@ -363,8 +363,8 @@ BREAKS("qp-modify", Rules, AStepWithoutItsAttributes, kBothFamilies) {
   says("IBV_QP_PORT");
 }
 
-BREAKS("ah-create", Rules, AHandleForAnAddressThatNobodyHas, kBothFamilies) {
-  const Endpoint sender(is_mlx5() ? kEthernetX6 : kEthernetX3, {.type = IBV_QPT_UD});
+BREAKS("ah-create", Rules, AHandleForAnAddressThatNobodyHas, kBothFamilies | kOnEthernet) {
+  const Endpoint sender(device_, {.type = IBV_QPT_UD});
   Address nobody = sender.address();
   nobody.gid.global.interface_id = htobe64(0x0000'ffff'cb00'7109);
   EXPECT_THROW(sender.path_to(nobody), std::system_error);
