@@ -1,8 +1,5 @@
 // perftest's raw Ethernet tools between two hosts, and the example, all under --strict.
 
-#include <fstream>
-#include <sstream>
-
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -35,21 +32,31 @@ class RawEthernet : public testing::TestWithParam<Hosts> {
     return joined(joined(joined(launcher, hosts.launcher_options), {"--"}), command);
   }
 
+  Arguments side(const std::string& role, const Arguments& tool, int frames) const {
+    const std::string count = std::to_string(frames);
+    const std::string server = "02:00:00:00:00:01";
+    const std::string client = "02:00:00:00:00:02";
+    const bool serves = role == "server";
+    return on(role, joined(tool, {"-F", "-n", count, "-r", count, "--" + role, "-B",
+                                  serves ? server : client, "-E", serves ? client : server}));
+  }
+
   /// The tools do not meet over TCP, so the client starts once the server has posted its receives.
   /// There is one for each frame, since Ethernet would lose any other.
-  void run_both(const Arguments& tool, int frames) {
-    const std::string count = std::to_string(frames);
-    const auto command = [&](const char* role, const char* own, const char* peer) {
-      return joined(tool, {"-F", "-n", count, "-r", count, role, "-B", own, "-E", peer});
-    };
-    const char* const server_mac = "02:00:00:00:00:01";
-    const char* const client_mac = "02:00:00:00:00:02";
-    const Process server(on("server", command("--server", server_mac, client_mac)));
-    ASSERT_TRUE(eventually([&] {
+  bool becomes_ready(const Process& server, int frames) const {
+    return eventually([&] {
       const Outcome seen = run({HCASIM_LAUNCHER, "inspect", "--fabric", fabric_.name()});
-      return !server.running() || seen.out.find("producer " + count + ",") != std::string::npos;
-    }));
-    exchange_.client = run(on("client", command("--client", client_mac, server_mac)));
+      return !server.running() ||
+             seen.out.find("producer " + std::to_string(frames) + ",") != std::string::npos;
+    });
+  }
+
+  /// What is under way must fit in a link, since the client may exit while a loaded machine keeps
+  /// the server from reading.
+  void run_both(const Arguments& tool, int frames) {
+    const Process server(side("server", tool, frames));
+    ASSERT_TRUE(becomes_ready(server, frames));
+    exchange_.client = run(side("client", tool, frames));
     exchange_.server = server.wait();
     ASSERT_TRUE(exchange_.succeeded()) << exchange_;
     EXPECT_THAT(exchange_.server.err + exchange_.client.err, Not(HasSubstr("hcasim: ")));
@@ -57,9 +64,9 @@ class RawEthernet : public testing::TestWithParam<Hosts> {
 
   /// Each side's table has a row that starts with the size and the count.
   void expect_results(double bytes, double frames) const {
-    for (const Outcome& side : {exchange_.server, exchange_.client}) {
-      const auto rows = numeric_rows(side.out);
-      ASSERT_FALSE(rows.empty()) << side;
+    for (const Outcome& outcome : {exchange_.server, exchange_.client}) {
+      const auto rows = numeric_rows(outcome.out);
+      ASSERT_FALSE(rows.empty()) << outcome;
       EXPECT_EQ(rows.back().at(0), bytes);
       EXPECT_EQ(rows.back().at(1), frames);
     }
@@ -77,15 +84,26 @@ INSTANTIATE_TEST_SUITE_P(
     testing::PrintToStringParamName());
 
 TEST_P(RawEthernet, Bandwidth) {
-  ASSERT_NO_FATAL_FAILURE(run_both({"raw_ethernet_bw", "-m", "9000", "-s", "9000"}, 2000));
-  expect_results(9000, 2000);
+  ASSERT_NO_FATAL_FAILURE(run_both({"raw_ethernet_bw", "-s", "1518"}, 64));
+  expect_results(1518, 64);
+}
+
+TEST_P(RawEthernet, FarMoreJumboFramesThanALinkHoldsAllArrive) {
+  const Arguments tool{"raw_ethernet_bw", "-m", "9000", "-s", "9000"};
+  const Process server(side("server", tool, 1000));
+  ASSERT_TRUE(becomes_ready(server, 1000));
+  const Process client(side("client", joined(tool, {"--wait_destroy=600"}), 1000));
+  const Outcome outcome = server.wait();
+  ASSERT_TRUE(outcome.succeeded()) << outcome << client.err();
+  EXPECT_THAT(outcome.out, ContainsRegex("\n 9000 +1000 "));
+  EXPECT_THAT(client.err(), Not(HasSubstr("hcasim: ")));
 }
 
 TEST_P(RawEthernet, BandwidthOfOneUdpFlow) {
   ASSERT_NO_FATAL_FAILURE(run_both({"raw_ethernet_bw", "-s", "128", "-J", "192.0.2.1", "-j",
                                     "192.0.2.2", "-K", "1000", "-k", "2000"},
-                                   2000));
-  expect_results(128, 2000);
+                                   400));
+  expect_results(128, 400);
 }
 
 TEST_P(RawEthernet, Latency) {
@@ -113,9 +131,7 @@ TEST(LayerTimes, EachOfItsFramesIsCapturedOnce) {
   const std::string file = directory.path() / "wire.pcap";
   const Outcome outcome = run(layer_times({"--device", "connectx3:eth", "--pcap", file}));
   ASSERT_TRUE(outcome.succeeded()) << outcome;
-  std::stringstream contents;
-  contents << std::ifstream(file).rdbuf();
-  const std::string capture = contents.str();
+  const std::string capture = read_file(file);
   const std::string header("\3\0\0\0\0\1\2\0\0\0\0\1\x88\xb5", 14);
   int frames = 0;
   for (size_t at = 0; (at = capture.find(header, at)) != capture.npos; ++at) ++frames;
@@ -124,10 +140,10 @@ TEST(LayerTimes, EachOfItsFramesIsCapturedOnce) {
 
 TEST(RawWqes, AreDecodedFromADump) {
   const TempDir directory;
-  const std::string file = directory.path() / "dump";
-  std::ofstream(file) << "0000000a 00012303 00000008 00000000\n"
-                         "00000000 c0000000 00000000 80000007\n"
-                         "00000040 00000b02 00007f00 00002000\n";
+  const std::string file = directory.write("dump",
+                                           "0000000a 00012303 00000008 00000000\n"
+                                           "00000000 c0000000 00000000 80000007\n"
+                                           "00000040 00000b02 00007f00 00002000\n");
   const Outcome outcome = run({HCASIM_LAUNCHER, "decode", "wqe", "--qp-type", "raw", file});
   EXPECT_THAT(outcome.out,
               HasSubstr("SEND of 64 bytes, IP checksum, TCP or UDP checksum, inserts VLAN 0x7"))
