@@ -58,11 +58,6 @@ uint16_t internet_checksum(Bytes bytes, uint32_t sum = 0) {
   return ~sum;
 }
 
-/// A NAK's payload is our explanation, and an atomic's answer travels in a header.
-bool carries_data(PacketKind kind) {
-  return kind == PacketKind::Send || kind == PacketKind::Write || kind == PacketKind::ReadResponse;
-}
-
 uint8_t operation_code(const Packet& packet, Place place) {
   const bool has_immediate = place.last && packet.extra == Extra::Immediate;
   // First, middle, last, last with immediate, only, only with immediate.
@@ -208,32 +203,8 @@ Packet as_roce(Packet packet) {
 
 }  // namespace
 
-NetworkHeader network_of(const Packet& packet) {
-  if (packet.roce.type == GidType::InfiniBand) return NetworkHeader::None;
-  if (packet.roce.type == GidType::RoceV1) return NetworkHeader::RoceV1;
-  return is_ipv4(packet.grh.source_gid) ? NetworkHeader::Ipv4 : NetworkHeader::Ipv6;
-}
-
 HeaderRoom header_room(const Packet& datagram) {
   return network_header(datagram, datagram.grh.payload_length.get());
-}
-
-WireSize wire_size(const Packet& run, uint32_t payload) {
-  const uint32_t data = carries_data(run.kind) ? payload : 0;
-  const uint32_t count = packets_for(data, run.mtu_log2);
-  uint32_t headers = kLocalRouteSize + (run.has(Packet::kHasGrh) ? sizeof run.grh : 0);
-  if (const NetworkHeader network = network_of(run); network != NetworkHeader::None) {
-    headers = kEthernetHeaderSize + kChecksumSize +
-              (network == NetworkHeader::Ipv4 ? sizeof(Ipv4Header) : sizeof run.grh) +
-              (network == NetworkHeader::RoceV1 ? 0 : sizeof(UdpHeader));
-  }
-  uint64_t extensions = extensions_size(run, place_of(run, 0, count));
-  if (count > 1) {
-    extensions += uint64_t{count - 2} * extensions_size(run, {false, false}) +
-                  extensions_size(run, place_of(run, count - 1, count));
-  }
-  return {count, uint64_t{count} * (headers + kBaseHeaderSize + kChecksumSize) + extensions +
-                     round_up(data, 4)};
 }
 
 std::vector<std::byte> frame_of(const Packet& run, Bytes payload, uint32_t index) {

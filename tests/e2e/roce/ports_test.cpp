@@ -1,6 +1,7 @@
 // Ethernet ports: their addresses, what they refuse, and what RoCE leaves in buffers and CQEs.
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/ip.h>
@@ -256,10 +257,12 @@ TEST_P(RoceDatagrams, Ipv4FillsItsSecondHalf) {
 }
 
 TEST_P(RoceDatagrams, TheCqeHasTheHeaderTypeOrTheSourceMac) {
-  for (const auto& [index, type] : {std::pair{kIpv4V1, 0}, {kLinkLocalV2, 1}, {kIpv4V2, 2}}) {
+  for (const auto& [index, mlx5_type, mlx4_type] :
+       {std::tuple{kIpv4V1, 0, 0}, {kLinkLocalV2, 9, 0}, {kIpv4V2, 10, 2}}) {
     const Completion arrival = deliver(index);
     EXPECT_EQ(arrival.src_qp, sender_.qp()->qp_num);
-    EXPECT_EQ(arrival.sl, is_mlx5() ? type : 0);
+    // By hand, mlx4's three bits are read as InfiniBand's four.
+    EXPECT_EQ(arrival.sl, is_mlx5() ? mlx5_type : mlx4_type << (path() == Path::ByHand));
     EXPECT_EQ(arrival.slid, is_mlx5() ? 0 : 0x0002);
   }
 }
@@ -328,6 +331,47 @@ TEST(RoceHosts, AnotherIsReachedAtItsChosenAddresses) {
   EXPECT_TRUE(succeeded(writer.run(Request::write(writer.buffer.sge(), target.buffer))));
   host.notify();
   EXPECT_TRUE(host.succeeds());
+}
+
+TEST(RoceHosts, AnXrcTargetRelaysToTheSrqOfAnotherProcess) {
+  const TempDir folder;
+  const auto open_domain = [file = folder.write("domain", "")](const Context& context) {
+    const Descriptor opened(open(file.c_str(), O_RDONLY));
+    ibv_xrcd_init_attr attributes{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+                                  .fd = opened.get(),
+                                  .oflags = O_CREAT};
+    return own(ibv_open_xrcd(context.get(), &attributes));
+  };
+  Child owner([&](Channel& parent) {
+    const Endpoint host(kEthernetX6);
+    const Owned<ibv_xrcd> domain = open_domain(host.context());
+    ibv_srq_init_attr_ex attributes{.attr = {.max_wr = 8, .max_sge = 1},
+                                    .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                                 IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
+                                    .srq_type = IBV_SRQT_XRC,
+                                    .pd = host.context().pd(),
+                                    .xrcd = domain.get(),
+                                    .cq = host.receive_cq()};
+    const Owned<ibv_srq> srq = own(ibv_create_srq_ex(host.context().get(), &attributes));
+    uint32_t number = 0;
+    check(ibv_get_srq_num(srq.get(), &number), "ibv_get_srq_num");
+    parent.tell(number);
+    parent.tell(host.buffer.remote());
+    parent.await();
+    EXPECT_TRUE(host.buffer.holds(2, 0, 3000));
+  });
+  const auto srq = owner.hear<uint32_t>();
+  const auto buffer = owner.hear<Remote>();
+  const auto context = open_context(kEthernetX6);
+  const Owned<ibv_xrcd> domain = open_domain(*context);
+  Endpoint target(context, {.type = IBV_QPT_XRC_RECV, .xrcd = domain.get()});
+  Endpoint sender(kEthernetX3, {.type = IBV_QPT_XRC_SEND});
+  connect(sender, target);
+  sender.buffer.fill(2, 0, 3000);
+  EXPECT_TRUE(
+      succeeded(sender.run(Request::write(sender.buffer.sge(0, 3000), buffer).to_srq(srq))));
+  owner.notify();
+  EXPECT_TRUE(owner.succeeds());
 }
 
 TEST(RoceHosts, AnAddressIsOneHostsWhileThatHasAProcess) {

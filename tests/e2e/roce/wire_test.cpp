@@ -23,6 +23,11 @@ namespace {
 
 using testing::ElementsAre;
 
+uint64_t counter(std::string_view device, const std::string& name) {
+  return std::stoull(
+      read_file("/sys/class/infiniband/" + std::string(device) + "/ports/1/" + name));
+}
+
 struct Link {
   std::string name;
   std::string_view device;
@@ -215,11 +220,23 @@ INSTANTIATE_TEST_SUITE_P(
                     Link{"infiniband", kConnectX3, 0, "eth:ethertype:infiniband"}),
     testing::PrintToStringParamName());
 
-TEST_P(Wire, TsharkAgreesWithTheTrace) {
+TEST_P(Wire, TsharkAgreesWithTheTraceAndTheCounters) {
+  const std::string_view device = GetParam().device;
+  const uint64_t packets_before = counter(device, "counters/port_xmit_packets");
+  const uint64_t words_before = counter(device, "counters/port_xmit_data");
   ASSERT_NO_FATAL_FAILURE(exchange(GetParam()));
   const std::multiset<Seen> packets = captured(GetParam());
   EXPECT_GT(packets.size(), 60U);
   EXPECT_EQ(packets, traced("tx"));
+
+  // The file has a header, and so has each record. It lacks the FCS, and on InfiniBand has an
+  // Ethernet header and a GRH in place of the local route header.
+  const int64_t uncaptured = device == kConnectX3 ? 8 - 14 - 40 : 4;
+  const uint64_t bytes =
+      std::filesystem::file_size(capture_) - 24 + packets.size() * (uncaptured - 16);
+  EXPECT_EQ(counter(device, "counters/port_xmit_packets") - packets_before, packets.size());
+  EXPECT_THAT(counter(device, "counters/port_xmit_data") - words_before,
+              testing::AnyOf(bytes / 4, (bytes + 3) / 4));
 }
 
 using WireOverIpv4 = Wire;
@@ -269,9 +286,6 @@ TEST_F(WireOverIpv4, ACommandStartsTheFileAfreshUnlessAnotherIsWritingIt) {
 
 class Counters : public DeviceTest {
  protected:
-  static uint64_t counter(std::string_view of, const std::string& name) {
-    return std::stoull(read_file("/sys/class/infiniband/" + std::string(of) + "/ports/1/" + name));
-  }
   static bool is_ethernet() { return device() == kEthernetX6 || device() == kEthernetX3; }
   static std::string_view other_device() {
     if (is_ethernet()) return is_mlx5() ? kEthernetX3 : kEthernetX6;
@@ -313,8 +327,7 @@ TEST(HardwareCounters, CountRequestsAndMissingReceives) {
     std::vector<uint64_t> values;
     for (const char* name : {"rx_write_requests", "rx_read_requests", "rx_atomic_requests",
                              "out_of_buffer", "rnr_nak_retry_err"}) {
-      values.push_back(std::stoull(
-          read_file(std::string("/sys/class/infiniband/mlx5_3/ports/1/hw_counters/") + name)));
+      values.push_back(counter(kEthernetX6, std::string("hw_counters/") + name));
     }
     return values;
   };

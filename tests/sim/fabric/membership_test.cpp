@@ -376,6 +376,30 @@ TEST_F(Claims, HoldsAreCountedAndEndWithTheProcess) {
   EXPECT_FALSE(first->is_held(kName));
 }
 
+TEST_F(Claims, AnExclusiveOneNamesItsMemberAndEndsWithTheProcess) {
+  const Member first = join();
+  const Member second = join();
+  ASSERT_TRUE(second->claim(7));
+  ASSERT_TRUE(second->claim(8));
+  EXPECT_EQ(second->claim(7).error().code, EADDRINUSE);
+  EXPECT_EQ(first->claim(7).error().code, EADDRINUSE);
+  EXPECT_EQ(first->claimant_of(7), second->self());
+  second->unclaim(7);
+  EXPECT_EQ(first->claimant_of(7), sim::MemberId::None);
+  EXPECT_EQ(first->claimant_of(8), second->self());
+
+  Child child([&](Channel& parent) {
+    const Member own = join();
+    parent.tell(own->claim(7) ? own->self() : sim::MemberId::None);
+    idle();
+  });
+  const auto claimant = child.hear<sim::MemberId>();
+  ASSERT_NE(claimant, sim::MemberId::None);
+  EXPECT_EQ(first->claimant_of(7), claimant);
+  child.kill();
+  EXPECT_TRUE(first->claim(7));
+}
+
 TEST_F(Claims, MulticastListenersAreTheOthersThatStillListen) {
   const Member member = join();
   Member other = join();
