@@ -1,14 +1,9 @@
 #include "abi/cm/channel.hpp"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
-#include <cstdio>
-#include <string_view>
-#include <thread>
 
 #include "abi/cm/manager.hpp"
 #include "abi/cm/open.hpp"
@@ -16,8 +11,6 @@
 
 namespace hcasim::abi::cm {
 namespace {
-
-using namespace std::chrono_literals;
 
 /// The real descriptor never polls as writable. Nor does a socket whose buffer is mostly full. And
 /// a write that no hook sees is to fail, which on this type of socket raises no signal.
@@ -27,16 +20,6 @@ void close_for_writing(int socket) {
   const std::array<char, 2048> filler{};
   send(socket, filler.data(), filler.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   shutdown(socket, SHUT_WR);
-}
-
-bool is_runnable(pid_t thread) {
-  std::array<char, 128> line{};
-  std::snprintf(line.data(), line.size(), "/proc/self/task/%d/stat", thread);
-  const Descriptor status(open(line.data(), O_RDONLY | O_CLOEXEC));
-  const ssize_t size = read(status.get(), line.data(), line.size() - 1);
-  const std::string_view text(line.data(), std::max<ssize_t>(size, 0));
-  const std::string_view after_name = text.substr(std::min(text.rfind(')'), text.size()));
-  return after_name.starts_with(") R") || after_name.starts_with(") D");
 }
 
 }  // namespace
@@ -77,10 +60,15 @@ Channel::~Channel() {
 std::optional<dev_t> Channel::device_number() const { return node_number(); }
 
 Status Channel::write(const void* command, size_t size) {
-  std::shared_ptr<Channel> other_channel;
-  const Runtime::Session session(*runtime_);
-  Status status = run_command(*this, command, size, other_channel);
-  manager_->deliver_own_messages();
+  const EventThread::Call call(event_thread_);
+  Status status;
+  EventThread::retry_patiently([&](bool is_patient) {
+    Attempt attempt{.may_defer = is_patient};
+    const Runtime::Session session(*runtime_);
+    status = run_command(*this, command, size, attempt);
+    manager_->deliver_own_messages();
+    return !attempt.is_deferred;
+  });
   return status;
 }
 
@@ -92,31 +80,13 @@ int Channel::wait() {
   return size == 0 ? EIO : 0;
 }
 
-void Channel::note_reader(bool got_event) {
-  last_reader_.reset();
-  if (!got_event) return;
-  clockid_t clock{};
-  pthread_getcpuclockid(pthread_self(), &clock);
-  last_reader_ = Reader{gettid(), clock, read_host_clock(clock)};
-}
-
-// Programs such as rping close the channel under their event thread. They get away with it since
-// hardware takes milliseconds to destroy their queues, by when that thread is waiting again. So it
-// is given as much time on a core here.
 void Channel::before_close() noexcept try {
-  const Nanos deadline = read_host_clock() + 2s;
-  while (is_reader_on_its_way() && read_host_clock() < deadline) std::this_thread::sleep_for(200us);
+  EventThread::retry_patiently([&](bool is_patient) {
+    const Runtime::Session session(*runtime_);
+    return !is_patient || !event_thread_.is_on_its_way();
+  });
 } catch (const std::bad_alloc&) {
   // The thread takes its chance.
-}
-
-bool Channel::is_reader_on_its_way() {
-  const std::optional<Reader> reader = [&] {
-    const Runtime::Session session(*runtime_);
-    return last_reader_;
-  }();
-  return reader && reader->thread != gettid() && is_runnable(reader->thread) &&
-         read_host_clock(reader->cpu_clock) - reader->cpu_time < 10ms;
 }
 
 Channel::Position Channel::push(Id& id, const Event& event) {

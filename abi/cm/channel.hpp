@@ -10,9 +10,9 @@
 
 #include <rdma/rdma_user_cm.h>
 
+#include "abi/cm/event_thread.hpp"
 #include "abi/libc/descriptors.hpp"
 #include "sim/base/descriptor.hpp"
-#include "sim/base/time.hpp"
 
 namespace hcasim::abi {
 class Runtime;
@@ -87,18 +87,9 @@ class Channel final : public OpenFile {
   void erase(Position position);
   /// Moves an event of `other` to the end of ours. Its position stays valid.
   void take_over(Channel& other, Position position);
-  /// The calling thread has asked for an event, and got one or not.
-  void note_reader(bool got_event);
+  EventThread& event_thread() { return event_thread_; }
 
  private:
-  /// A thread that has read an event, and not asked for the next.
-  struct Reader {
-    pid_t thread;
-    clockid_t cpu_clock;
-    Nanos cpu_time;
-  };
-
-  bool is_reader_on_its_way();
   void announce();
   void take_byte();
 
@@ -108,12 +99,19 @@ class Channel final : public OpenFile {
   Descriptor writer_;
   std::set<uint32_t> handles_;
   std::list<Pending> events_;
-  std::optional<Reader> last_reader_;
+  EventThread event_thread_;
 };
 
-/// Serves one `write`. If that names another channel, the caller must keep it until the Session has
-/// ended, since a channel's destruction takes one.
-Status run_command(Channel& channel, const void* command, size_t size,
-                   std::shared_ptr<Channel>& other_channel);
+/// One try at a command.
+struct Attempt {
+  /// Lets the command set `is_deferred` and do nothing, so that the event thread goes first.
+  bool may_defer = false;
+  bool is_deferred = false;
+  /// Must outlast the Session, since a channel's destruction takes one.
+  std::shared_ptr<Channel> other_channel;
+};
+
+/// Serves one `write`.
+Status run_command(Channel& channel, const void* command, size_t size, Attempt& attempt);
 
 }  // namespace hcasim::abi::cm

@@ -25,7 +25,7 @@ struct Command {
   const std::byte* body;
   size_t body_size;
   size_t response_size;
-  std::shared_ptr<Channel>& other_channel;
+  Attempt& attempt;
 
   /// Like Linux, this takes the whole structure whatever the header says of its size.
   template <class T>
@@ -62,7 +62,7 @@ Status get_event(const Command& command) {
   HCASIM_CHECK(command.needs_room(offsetof(Event, reserved)));
   HCASIM_TRY(request, command.read<rdma_ucm_get_event>());
   const Channel::Pending* const first = command.channel.first();
-  command.channel.note_reader(first != nullptr);
+  command.channel.event_thread().note_request(first != nullptr);
   if (first == nullptr) return Error{OpenFile::kWouldWait};
   HCASIM_CHECK(command.respond_as_fits(request.response, first->event));
   first->id->note_first_event_read();
@@ -92,6 +92,11 @@ Status destroy_id(const Command& command) {
   HCASIM_CHECK(command.needs_room(sizeof(rdma_ucm_destroy_id_resp)));
   HCASIM_TRY(request, command.read<rdma_ucm_destroy_id>());
   HCASIM_TRY(id, command.id(request.id));
+  if (command.attempt.may_defer && id->has_events() &&
+      command.channel.event_thread().is_on_its_way()) {
+    command.attempt.is_deferred = true;
+    return {};
+  }
   const rdma_ucm_destroy_id_resp response{id->events_read()};
   command.channel.manager().destroy(request.id);
   return command.respond(request.response, response);
@@ -102,7 +107,7 @@ Status migrate_id(const Command& command) {
   Manager& manager = command.channel.manager();
   const int descriptor = static_cast<int>(request.fd);
   const auto old = std::dynamic_pointer_cast<Channel>(find_descriptor(descriptor));
-  command.other_channel = old;
+  command.attempt.other_channel = old;
   if (!old || &old->manager() != &manager)
     return Error{fcntl(descriptor, F_GETFD) < 0 ? ENOENT : EINVAL};
   HCASIM_TRY(id, manager.find(*old, request.id));
@@ -455,15 +460,14 @@ constexpr auto kCommands = [] {
 
 }  // namespace
 
-Status run_command(Channel& channel, const void* command, size_t size,
-                   std::shared_ptr<Channel>& other_channel) {
+Status run_command(Channel& channel, const void* command, size_t size, Attempt& attempt) {
   rdma_ucm_cmd_hdr header{};
   if (size < sizeof header) return Error{EINVAL};
   if (!sim::try_copy(&header, command, sizeof header)) return Error{EFAULT};
   if (header.cmd >= kCommands.size() || sizeof header + header.in > size) return Error{EINVAL};
   if (kCommands[header.cmd] == nullptr) return Error{ENOSYS};
   const std::byte* const body = static_cast<const std::byte*>(command) + sizeof header;
-  return kCommands[header.cmd]({channel, body, header.in, header.out, other_channel});
+  return kCommands[header.cmd]({channel, body, header.in, header.out, attempt});
 }
 
 }  // namespace hcasim::abi::cm

@@ -40,6 +40,7 @@ class Id {
 
   /// Until the program has named an id, it gets none of its events.
   void set_user_handle(uint64_t user_handle) { user_handle_ = user_handle; }
+  bool has_events() const { return !events_.empty(); }
   uint32_t events_read() const { return events_read_; }
   void note_first_event_read();
   void move_to(Channel& channel);
