@@ -133,6 +133,13 @@ void Requester::on_answer(const Packet& response, Payload& payload, uint64_t fir
   if (verdict) buffers.truncate(buffers.size() & ~(response.mtu() - 1));
   qp_.check_intact((task->scatters_to_cqe ? payload_of(task->answer) : buffers).copy_from(payload));
   if (verdict) return fail(*task, std::move(*verdict));
+  // Only the write to a buffer turns an atomic's answer of 8 bytes to host order.
+  if (task->scatters_to_cqe && is_atomic(request.operation) && request.length == sizeof(uint64_t)) {
+    uint64_t original = 0;
+    std::memcpy(&original, task->answer.data(), sizeof original);
+    const Be64 as_sent(original);
+    std::memcpy(task->answer.data(), &as_sent, sizeof as_sent);
+  }
   on_progress(acknowledged_ + packets_for(payload.size(), mtu_log2));
 }
 

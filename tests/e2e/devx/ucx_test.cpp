@@ -1,0 +1,128 @@
+// UCX, as Debian or conda-forge builds it, and the example in the style of the GPU libraries.
+
+#include <fstream>
+#include <sstream>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "tests/e2e/tools/server_client.hpp"
+#include "tests/process/temp_dir.hpp"
+
+namespace hcasim::test {
+namespace {
+
+using testing::HasSubstr;
+
+struct Setting {
+  std::string transport;
+  bool insists_on_devx;
+  bool is_ethernet;
+};
+
+void PrintTo(const Setting& setting, std::ostream* stream) {
+  *stream << setting.transport << (setting.insists_on_devx ? "_devx" : "_default") << (setting.is_ethernet ? "_eth" : "");
+}
+
+class Ucx : public testing::TestWithParam<Setting> {
+ protected:
+  Arguments launched(const Arguments& command, const Arguments& options = {}) const {
+    const Arguments launcher{HCASIM_LAUNCHER, "run", "--strict", "--fabric", directory_.name(),
+                             "--device", GetParam().is_ethernet ? "connectx6:eth" : "connectx6"};
+    return joined(joined(launcher, options), joined({"--"}, command));
+  }
+
+  /// Keeps UCP to the transport under test. RC needs UD to connect, which its alias adds.
+  static Environment environment() {
+    const std::string& transport = GetParam().transport;
+    return {{"UCX_TLS", transport == "rc_mlx5" ? "rc_x" : transport},
+            {"UCX_IB_MLX5_DEVX", GetParam().insists_on_devx ? std::optional("yes") : std::nullopt}};
+  }
+
+  static void expect_clean(const Outcome& outcome) {
+    EXPECT_TRUE(outcome.succeeded()) << outcome;
+    for (const char* complaint : {"UCX  WARN", "UCX  ERROR", "hcasim: "}) {
+      EXPECT_THAT(outcome.out + outcome.err, testing::Not(HasSubstr(complaint)));
+    }
+  }
+
+  /// Each of `tests` is the arguments of one run, and gets one row of results.
+  void expect_perftest(const std::vector<std::string>& tests, const Arguments& options) const {
+    const std::filesystem::path batch = directory_.path() / "batch";
+    std::ofstream file(batch);
+    for (size_t i = 0; i < tests.size(); ++i) file << "run" << i << "_ " << tests[i] << " -n 20 -w 2\n";
+    file.close();
+    const Arguments command = launched(joined({"ucx_perftest", "-f", "-v", "-b", batch}, options));
+    const Exchange exchange = run_server_and_client(command, command, environment());
+    expect_clean(exchange.server);
+    expect_clean(exchange.client);
+    for (size_t i = 0; i < tests.size(); ++i) {
+      EXPECT_THAT(exchange.client.out, testing::ContainsRegex("run" + std::to_string(i) + "_, *20,")) << tests[i];
+    }
+  }
+
+  TempDir directory_;
+};
+
+TEST_P(Ucx, ListsTheTransport) {
+  const Outcome outcome = run(launched({"ucx_info", "-d"}), environment());
+  expect_clean(outcome);
+  EXPECT_THAT(outcome.out, HasSubstr("Transport: " + GetParam().transport + "\n"));
+}
+
+TEST_P(Ucx, PerftestPassesOnTheBareTransport) {
+  std::vector<std::string> tests{"-t am_lat -D short -s 8", "-t am_bw -D bcopy -s 2048", "-t am_bw -D zcopy -s 2048"};
+  if (GetParam().transport != "ud_mlx5") {
+    tests.insert(tests.end(), {"-t put_lat -D short -s 8", "-t put_bw -D bcopy -s 2048", "-t put_bw -D zcopy -s 1048576",
+                               "-t get -D bcopy -s 8", "-t get -D zcopy -s 1048576"});
+    for (const std::string atomic : {"add_mr", "fadd", "swap", "cswap"}) {
+      for (const char* size : {" -s 4", " -s 8"}) tests.push_back("-t " + atomic + size);
+    }
+  }
+  expect_perftest(tests, {"-d", "mlx5_0:1", "-x", GetParam().transport});
+}
+
+TEST_P(Ucx, PerftestPassesThroughUcp) {
+  std::vector<std::string> tests{"-t ucp_fadd -s 4", "-t ucp_cswap -s 8"};
+  for (const std::string test : {"tag_bw", "ucp_am_bw", "ucp_put_bw", "ucp_get"}) {
+    for (const char* size : {" -s 8", " -s 8192", " -s 1048576"}) tests.push_back("-t " + test + size);
+  }
+  expect_perftest(tests, {});
+}
+
+TEST_P(Ucx, UcpDeliversEveryByteOnQueuesThatDevxMade) {
+  const std::filesystem::path trace = directory_.path() / "trace.txt";
+  const Outcome outcome = run(launched({UCP_EXCHANGE}, {"--trace", trace}), environment());
+  expect_clean(outcome);
+  EXPECT_THAT(outcome.out, HasSubstr("every byte is right"));
+
+  // UCX has verbs make its datagram queues.
+  const std::string& transport = GetParam().transport;
+  if (transport == "ud_mlx5") return;
+  std::ostringstream events;
+  events << std::ifstream(trace).rdbuf();
+  for (const char* event : {"CREATE_QP 0x", "CREATE_RMP 0x", transport == "dc_mlx5" ? "CREATE_DCT 0x" : "RTR2RTS_QP 0x", "MASKED_FETCH_ADD"}) {
+    EXPECT_NE(events.str().find(event), std::string::npos) << event;
+  }
+}
+
+std::vector<Setting> all_settings() {
+  std::vector<Setting> settings;
+  for (const char* transport : {"rc_mlx5", "dc_mlx5", "ud_mlx5"}) {
+    settings.insert(settings.end(), {{transport, false, false}, {transport, true, false}, {transport, false, true}});
+  }
+  return settings;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Ucx, testing::ValuesIn(all_settings()), testing::PrintToStringParamName());
+
+TEST(GpuStyleExample, RunsBetweenTwoProcesses) {
+  for (const Arguments& options : {Arguments{}, Arguments{"--chaos", "1"}}) {
+    const Outcome outcome = run(joined(joined({HCASIM_LAUNCHER, "run", "--private", "--strict"}, options), {DEVX_EXAMPLE}));
+    EXPECT_TRUE(outcome.succeeded() && outcome.err.empty()) << outcome;
+    EXPECT_THAT(outcome.out, HasSubstr("verified 100 messages"));
+  }
+}
+
+}  // namespace
+}  // namespace hcasim::test
