@@ -44,6 +44,7 @@ class Endpoint final : private EntrySink {
     uint32_t cqe_size = 64;
     std::optional<TimestampFormat> timestamps;
     bool ignore_overrun = false;
+    std::optional<mlx5::MiniCqeFormat> compression;
   };
 
   /// The doorbell records, as mlx5 lays them out.

@@ -1,4 +1,5 @@
 // A program that sends series of verbs ioctls, well formed or spoilt, to a device of either family.
+// Built a second time to send mostly DEVX commands, to mlx5.
 //
 // The kernel's side follows addresses, so every address that it is given is made here, after the
 // fuzzer has had its say: into a buffer of the call, into the arena, or into the hole behind that.
@@ -21,6 +22,8 @@ namespace hcasim::fuzz {
 namespace {
 
 using Kind = Attribute::Kind;
+
+constexpr bool kSendsMailboxes = SENDS_MAILBOXES;
 
 /// Longer than any ring, so that none that starts in the arena reaches other memory.
 constexpr size_t kHoleSize = size_t{1} << 30;
@@ -58,10 +61,11 @@ class Device {
       for (const Made made : {Made::EventFile, Made::Uar, Made::Pd, Made::Cq}) {
         issue(maker_.create(made));
       }
+      if (kSendsMailboxes) prepare_devx();
     }
     for (int calls = 0; calls < kMostCalls && !input_.is_spent(); ++calls) {
       input_.rarely_scribble({arena(), kArenaSize});
-      issue(maker_.any());
+      issue(kSendsMailboxes ? maker_.any_devx() : maker_.any());
       if (input_.flag()) abi::Simulator::current()->manual()->step();
     }
   }
@@ -76,6 +80,12 @@ class Device {
   }
   static uint64_t address_in_arena(uint64_t offset) {
     return reinterpret_cast<uintptr_t>(arena()) + offset % (kArenaSize + kHoleInReach);
+  }
+
+  /// A domain, a CQ and a shared queue, which most other objects need.
+  void prepare_devx() {
+    issue(maker_.create(Made::Umem));
+    for (const uint16_t opcode : {0x800, 0x400, 0x90c}) issue(maker_.devx_command(opcode));
   }
 
   /// Leaves each attribute's id and kind alone, and the command: they decide what is an address.
@@ -168,6 +178,11 @@ class Device {
     if (first.kind == Kind::Output) {
       std::memcpy(&response, first.bytes.data(), std::min(sizeof response, first.bytes.size()));
     }
+    if (call.made == Made::DevxObject) {
+      ByteReader answer(call.attributes[2].bytes);
+      std::array<Be32, 3> words{};
+      if (answer.take(words)) response[1] = words[2].get();
+    }
     maker_.note(call.made, response);
     if (call.made == Made::Channel || call.made == Made::EventFile) {
       descriptors_.push_back(static_cast<int>(response[0]));
@@ -196,7 +211,7 @@ void run(Input& input) {
   static abi::Simulator& simulator = start_simulator();
   static const Descriptor file(memfd_create("xrc-domain", MFD_CLOEXEC));
   require(static_cast<bool>(simulator.begin_manual(0)), "cannot begin manual mode");
-  Device(input, input.flag(), file.get()).run();
+  Device(input, kSendsMailboxes || input.flag(), file.get()).run();
   require(static_cast<bool>(simulator.end_manual()), "something has outlived its device");
 }
 

@@ -59,6 +59,11 @@ RegisteredMemory::RegisteredMemory(sim::Engine& engine, Input& input)
     window.pd = kPd;
     require(static_cast<bool>(engine.keys.add(window)), "a key was refused");
   }
+  indirect_.kind = sim::MemoryKey::Kind::Indirect;
+  indirect_.pd = kPd;
+  indirect_.access = kAllRights;
+  indirect_.context = std::make_unique<sim::KeyContext>(sim::KeyContext{.takes_umr = true, .capacity = 8});
+  require(static_cast<bool>(engine.keys.add(indirect_)), "a key was refused");
 }
 
 void RegisteredMemory::toggle_transient() {
@@ -70,7 +75,7 @@ uint32_t RegisteredMemory::pick_key() {
   if (!input_.flag()) return open_.key();
   return input_.mostly(
       input_.one_of({misaligned_.key(), read_only_.key(), foreign_.key(), transient_key_,
-                     windows_[0].key(), windows_[1].key(), sim::kNullKey}));
+                     windows_[0].key(), windows_[1].key(), indirect_.key(), sim::kNullKey}));
 }
 
 uint32_t RegisteredMemory::pick_window() {

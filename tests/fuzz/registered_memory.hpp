@@ -35,6 +35,7 @@ class RegisteredMemory {
 
   uint32_t pick_key();
   uint32_t pick_window();
+  uint32_t indirect_key() const { return indirect_.key(); }
   uint64_t pick_address();
   uint32_t pick_length();
   sim::DataSegment pick_segment() { return {pick_length(), pick_key(), pick_address()}; }
@@ -52,6 +53,7 @@ class RegisteredMemory {
   std::optional<GuardedRegion> transient_;
   uint32_t transient_key_ = 0;
   std::array<sim::MemoryKey, 2> windows_;
+  sim::MemoryKey indirect_;
 };
 
 }  // namespace hcasim::fuzz

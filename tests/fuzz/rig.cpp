@@ -14,22 +14,30 @@ constexpr uint32_t kRemoteRights =
     IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 
 /// Any shape that the kernel's side would let through, but small, so that rings wrap.
-Endpoint::Shape pick_shape(Input& input, Family family, Service service, bool is_xrc_target) {
+Endpoint::Shape pick_shape(Input& input, Family family, Service service, bool is_target) {
   const bool is_mlx5 = family == Family::Mlx5;
-  Endpoint::Shape shape{.qp = {.service = service, .pd = kPd, .xrc_domain = is_xrc_target},
+  Endpoint::Shape shape{.qp = {.service = service, .pd = kPd, .xrc_domain = is_target && service == Service::Xrc},
                         .send_blocks = 32 / input.power_of_two(0, 5),
                         .receive_count = 8 / input.power_of_two(0, 3),
                         .receive_stride = input.power_of_two(4, 9),
                         .cq_count = 16 / input.power_of_two(0, 3),
                         .cqe_size = input.power_of_two(5, 6) << is_mlx5,
                         .ignore_overrun = is_mlx5 && input.rarely()};
-  if (is_xrc_target || (service != Service::Xrc && input.rarely())) {
+  if (is_target || (service != Service::Xrc && input.rarely())) {
     shape.receive_layout = Layout::Linked;
     shape.receive_stride = std::max(shape.receive_stride, 2 * kSegmentSize);
   } else if (is_mlx5 && input.rarely()) {
     shape.receive_layout = Layout::CyclicWithSignature;
   }
   if (is_mlx5 || input.flag()) shape.timestamps = TimestampFormat::FreeRunning;
+
+  if (service == Service::Dc) {
+    shape.qp.dc_role = is_target ? DcRole::Target : DcRole::Initiator;
+    shape.qp.dc_streams_log2 = input.below(2);
+    shape.qp.dc_failed_streams_log2 = input.below(3);
+  }
+  shape.qp.has_send_record = !is_mlx5 || !input.rarely();
+  if (is_mlx5 && input.rarely()) shape.compression = mlx5::MiniCqeFormat::ChecksumAndStride;
 
   const bool is_connected = service == Service::Rc || service == Service::Uc;
   if (is_connected && input.flag()) {
@@ -51,8 +59,8 @@ Reporter::Output pick_output(Input& input) {
 }  // namespace
 
 Queues::Queues(Input& input, Bench& bench, RegisteredMemory& memory, Service service,
-               bool is_xrc_target)
-    : endpoint(bench, pick_shape(input, bench.family(), service, is_xrc_target)),
+               bool is_target)
+    : endpoint(bench, pick_shape(input, bench.family(), service, is_target)),
       input_(input),
       bench_(bench),
       memory_(memory) {
@@ -86,6 +94,7 @@ void Queues::reconnect() {
                           .min_rnr_timer = static_cast<uint8_t>(input_.below(32)),
                           .max_requester_reads = static_cast<uint8_t>(16 - input_.below(17)),
                           .max_responder_reads = static_cast<uint8_t>(16 - input_.below(17))};
+  attributes.copies_memory = true;
   if (qp().service() != Service::Ud) attributes.mtu_log2 = mtu_log2_;
   Psn psn = psn_;
   while (input_.rarely()) {
@@ -197,8 +206,8 @@ Rig::Rig(Input& input, Family family, Fabric& fabric)
   if (input.rarely()) bench.engine.pacing.begin_chaos(input.any<uint8_t>());
 }
 
-Queues& Rig::add(Service service, bool is_xrc_target) {
-  return queues_.emplace_back(input_, bench, memory, service, is_xrc_target);
+Queues& Rig::add(Service service, bool is_target) {
+  return queues_.emplace_back(input_, bench, memory, service, is_target);
 }
 
 Queues& Rig::pick_queues() { return *std::next(queues_.begin(), input_.below(queues_.size())); }

@@ -10,7 +10,7 @@ namespace hcasim::fuzz {
 class Queues {
  public:
   Queues(Input& input, sim::harness::Bench& bench, RegisteredMemory& memory, sim::Service service,
-         bool is_xrc_target);
+         bool is_target);
   ~Queues();
 
   sim::harness::Endpoint endpoint;
@@ -49,7 +49,7 @@ class Rig {
  public:
   Rig(Input& input, sim::Family family, sim::Fabric& fabric);
 
-  Queues& add(sim::Service service, bool is_xrc_target = false);
+  Queues& add(sim::Service service, bool is_target = false);
   Queues& pick_queues();
 
   /// Lets the device or its time move, by as much as the fuzzer chooses.

@@ -17,6 +17,7 @@ TARGETS = {
     "mlx4_wqe": ["sim/mlx4", *ENGINE],
     "packet": ["sim/transport"],
     "ioctl": ["abi/uverbs", "abi/mlx4", "abi/mlx5"],
+    "mailbox": ["abi/devx"],
     "dump": ["cli/decode"],
 }
 # An input is a series of choices, so short ones say little. The entropic schedule and the naming of

@@ -13,18 +13,9 @@ namespace {
 using Kind = Attribute::Kind;
 
 constexpr uint32_t kExtended = IB_USER_VERBS_CMD_FLAG_EXTENDED;
-/// The page that the first UAR to be allocated gets.
-constexpr uint16_t kFirstUar = 0x900;
+
 /// Every vendor's request for a queue begins with the addresses of its ring and its record.
 const std::vector<size_t> kRingAndRecord{0, sizeof(uint64_t)};
-
-Attribute value(uint16_t id, uint64_t number) {
-  Attribute attribute{id, Kind::Value};
-  append(attribute.bytes, number);
-  return attribute;
-}
-
-Attribute output(uint16_t id, size_t size) { return {id, Kind::Output, Buffer(size)}; }
 
 template <class Request>
 Attribute core(const Request& request, std::vector<size_t> addresses = {}) {
@@ -68,8 +59,17 @@ uint32_t required_mask(uint8_t type, uint8_t state) {
 
 }  // namespace
 
+Attribute value(uint16_t id, uint64_t number) {
+  Attribute attribute{id, Kind::Value};
+  append(attribute.bytes, number);
+  return attribute;
+}
+
+Attribute output(uint16_t id, size_t size) { return {id, Kind::Output, Buffer(size)}; }
+
 void CallMaker::note(Made made, std::array<uint32_t, 2> response) {
   handles_[made].push_back(response[0]);
+  if (made == Made::DevxObject) note_devx(response);
   if (made == Made::Qp) qps_.push_back({response[0], response[1], last_type_, IBV_QPS_RESET});
 }
 
@@ -129,6 +129,8 @@ VerbsCall CallMaker::create(Made made) {
               UVERBS_METHOD_ASYNC_EVENT_ALLOC,
               {value(UVERBS_ATTR_ASYNC_EVENT_ALLOC_FD_HANDLE, 0)},
               made};
+    case Made::Umem: return register_umem();
+    case Made::DevxObject: return devx_command();
     case Made::Nothing: break;
   }
   return get_context();

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/ib_user_verbs.h>
@@ -12,6 +13,8 @@ namespace hcasim::fuzz {
 
 /// The size of the memory that rings, records and regions lie in.
 inline constexpr uint64_t kArenaSize = 64 << 10;
+/// The page that the first UAR to be allocated gets.
+inline constexpr uint16_t kFirstUar = 0x900;
 
 struct Attribute {
   enum class Kind : uint8_t { Value, Input, Output };
@@ -23,8 +26,11 @@ struct Attribute {
   std::vector<size_t> addresses;
 };
 
+Attribute value(uint16_t id, uint64_t number);
+Attribute output(uint16_t id, size_t size);
+
 /// What a call that succeeds gives to the program.
-enum class Made : uint8_t { Nothing, Pd, Mr, Mw, Xrcd, Cq, Srq, Qp, Uar, Channel, EventFile };
+enum class Made : uint8_t { Nothing, Pd, Mr, Mw, Xrcd, Cq, Srq, Qp, Uar, Channel, EventFile, Umem, DevxObject };
 
 /// An ioctl before it is laid out in memory. The attribute that tells what was made comes first.
 struct VerbsCall {
@@ -44,6 +50,9 @@ class CallMaker {
   /// A call that makes such an object.
   VerbsCall create(Made made);
   VerbsCall any();
+  /// Without `opcode`, any command.
+  VerbsCall devx_command(std::optional<uint16_t> opcode = {});
+  VerbsCall any_devx();
 
   /// `response` holds the first two words of what the last call made.
   void note(Made made, std::array<uint32_t, 2> response);
@@ -54,6 +63,12 @@ class CallMaker {
     uint32_t number = 0;
     uint8_t type = 0;
     uint8_t state = 0;
+  };
+
+  struct DevxObject {
+    uint32_t handle = 0;
+    uint32_t number = 0;
+    uint8_t kind = 0;
   };
 
   uint32_t handle(Made made);
@@ -68,6 +83,10 @@ class CallMaker {
   VerbsCall query();
   VerbsCall destroy();
   Qp& pick_qp();
+  VerbsCall register_umem();
+  void note_devx(std::array<uint32_t, 2> response);
+  DevxObject pick_devx(uint8_t kind);
+  Buffer make_mailbox(uint16_t opcode, uint8_t kind, uint32_t number);
 
   Input& input_;
   bool is_mlx5_;
@@ -75,6 +94,8 @@ class CallMaker {
   std::map<Made, std::vector<uint32_t>> handles_;
   std::vector<Qp> qps_{1};
   uint8_t last_type_ = 0;
+  std::vector<DevxObject> devx_objects_;
+  uint8_t creating_ = 0;
 };
 
 }  // namespace hcasim::fuzz

@@ -27,6 +27,10 @@ class WqeMaker {
          is_mlx5 ? uint8_t{MLX5_OPCODE_UMR} : uint8_t{MLX4_OPCODE_BIND_MW},
          is_mlx5 ? uint8_t{MLX5_OPCODE_UMR} : uint8_t{MLX4_OPCODE_LOCAL_INVAL}}));
     window_ = memory_.pick_window();
+    if (is_mlx5 && input_.rarely()) {
+      opcode_ = input_.one_of<uint8_t>({MLX5_OPCODE_ATOMIC_MASKED_CS, MLX5_OPCODE_ATOMIC_MASKED_FA, MLX5_OPCODE_MMO, mlx5::kDumpOpcode});
+      modifier_ = opcode_ == MLX5_OPCODE_MMO ? 1 : 8 + input_.below(2);
+    }
     is_mlx5 ? make_mlx5() : make_mlx4();
     input_.rarely_scribble(wqe_);
     return std::move(wqe_);
@@ -50,22 +54,25 @@ class WqeMaker {
 
   void make_mlx5() {
     if (opcode_ == MLX5_OPCODE_UMR) {
-      append_umr();
+      input_.flag() ? append_umr() : append_key_list();
+    } else if (opcode_ == MLX5_OPCODE_MMO || opcode_ == mlx5::kDumpOpcode) {
+      for (int i = 0; i < 3; ++i) append(wqe_, memory_.pick_segment());
     } else {
       if (is(Service::Xrc)) append(wqe_, mlx5::XrcSegment{addressee_.srq});
-      if (is(Service::Ud)) append_mlx5_vector();
+      if (is(Service::Ud) || is(Service::Dc)) append_mlx5_vector();
       append_transfer();
     }
     finish(mlx5::ControlSegment{
-        .modifier_index_opcode = (sender_.next_index() & 0xffff) << 8 | opcode_,
+        .modifier_index_opcode = modifier_ << 24 | (sender_.next_index() & 0xffff) << 8 | opcode_,
         .qp_and_size = sender_.qp().number() << 8 | size_field(),
-        .flags = static_cast<uint8_t>(MLX5_WQE_CTRL_CQ_UPDATE ^ input_.any<uint8_t>()),
+ .stream = {0, static_cast<uint8_t>(input_.below(3))},
+ .flags = static_cast<uint8_t>(MLX5_WQE_CTRL_CQ_UPDATE ^ input_.any<uint8_t>()),
         .extra_word = window_});
   }
 
   void append_mlx5_vector() {
     const Destination to = pick_destination();
-    append(wqe_, mlx5::BaseVector{.qkey = input_.mostly(kQkey),
+    append(wqe_, mlx5::BaseVector{.qkey = input_.mostly(is(Service::Dc) ? 0 : kQkey),
                                   .extended_and_qp = to.qp | (to.global ? MLX5_EXTENDED_UD_AV : 0),
                                   .dlid = to.lid});
     if (to.global) {
@@ -86,6 +93,24 @@ class WqeMaker {
                      .iova = memory_.pick_address(),
                      .length = target.byte_count.get()});
     append(wqe_, target);
+  }
+
+  void append_key_list() {
+    const uint16_t entries = input_.below(8);
+    window_ = input_.mostly(memory_.indirect_key());
+    append(wqe_, mlx5::UmrControlSegment{.flags = input_.mostly<uint8_t>(MLX5_WQE_UMR_CTRL_FLAG_INLINE),
+        .list_size = static_cast<uint16_t>(entries + 1), .list_offset = static_cast<uint16_t>(input_.below(4)),
+        .changed_fields = input_.mostly<uint32_t>(MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN | MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE)});
+    append(wqe_, mlx5::KeyContextSegment{.length = uint64_t{2} * memory_.pick_length()});
+    if (input_.flag()) {
+      for (int i = 0; i <= entries; ++i) append(wqe_, memory_.pick_segment());
+      return;
+    }
+    const uint16_t size = input_.below(16);
+    append(wqe_, mlx5::RepeatBlock{uint32_t{size} * entries, mlx5::RepeatBlock::kMark, input_.below(1024), 0, entries});
+    for (int i = 0; i < entries; ++i) {
+      append(wqe_, mlx5::RepeatEntry{static_cast<uint16_t>(input_.below(64)), size, memory_.pick_key(), memory_.pick_address()});
+    }
   }
 
   void make_mlx4() {
@@ -124,6 +149,14 @@ class WqeMaker {
         opcode_ != MLX5_OPCODE_SEND_INVAL) {
       append(wqe_, RemoteSegment{memory_.pick_address(), memory_.pick_key()});
     }
+    if (modifier_ != 0) {
+      const bool is_wide = modifier_ == 9;
+      for (int i = is_wide && opcode_ == MLX5_OPCODE_ATOMIC_MASKED_CS ? 2 : 1; i > 0; --i) {
+        append(wqe_, AtomicSegment{input_.any<uint8_t>(), input_.any<uint8_t>()});
+      }
+      append(wqe_, DataSegment{is_wide ? 8U : 4U, memory_.pick_key(), memory_.pick_address()});
+      return;
+    }
     if (opcode_ == MLX5_OPCODE_ATOMIC_CS || opcode_ == MLX5_OPCODE_ATOMIC_FA) {
       append(wqe_, AtomicSegment{input_.below(4), input_.below(4)});
       append(wqe_, DataSegment{8, memory_.pick_key(), memory_.pick_address()});
@@ -152,6 +185,7 @@ class WqeMaker {
   harness::Endpoint& sender_;
   Addressee addressee_;
   uint8_t opcode_ = 0;
+  uint32_t modifier_ = 0;
   uint32_t window_ = 0;
   Buffer wqe_ = Buffer(kSegmentSize);
 };

@@ -278,7 +278,8 @@ TEST_P(ScatterToCqe, AShortResponseArrivesInTheCqeWhenTheRequesterAllowsIt) {
     const Request add =
         Request::fetch_add(requester.buffer.sge(0, 8), responder.buffer.remote(), 1);
     EXPECT_TRUE(requester.run(add).scattered_to_cqe);
-    EXPECT_EQ(requester.buffer.word(0), 0x0102'0304'0506'0708U);
+    // In a CQE the answer is big-endian, and libmlx5 copies it as it is.
+    EXPECT_EQ(be64toh(requester.buffer.word(0)), 0x0102'0304'0506'0708U);
   }
 }
 

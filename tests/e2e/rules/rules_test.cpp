@@ -94,7 +94,25 @@ BREAKS("not-modelled", Rules, AMaskedAtomic, kBothFamilies) {
               [](Bytes& wqe) { wqe[kWqeOpcodeByte] = MLX5_OPCODE_ATOMIC_MASKED_FA; });
   expect_failure(requester_, IBV_WC_LOC_QP_OP_ERR);
   says("limit [not-modelled]");
-  says("masked fetch-and-add, is not modelled");
+  says(is_mlx5() ? "the modifier 0x00 is not modelled" : "masked fetch-and-add, is not modelled");
+}
+
+BREAKS("key-configure", Rules, AUmrOnARegion, kMlx5Only) {
+  post_spoilt(requester_, Request::nop(), [&](Bytes& wqe) {
+    wqe.resize(2 * kBlockSize);
+    wqe[kWqeOpcodeByte] = MLX5_OPCODE_UMR;
+    wqe[kWqeSizeByte] = wqe.size() / kSegmentSize;
+    store_be32(wqe, 12, local_.mr()->lkey);
+  });
+  expect_failure(requester_, IBV_WC_MW_BIND_ERR);
+  says("it is no indirect key");
+}
+
+BREAKS("devx-command", Rules, AKeyWithoutAnAccessMode, kMlx5Only) {
+  const std::array<uint8_t, 272> in{0x02, 0x00};
+  std::array<uint8_t, 16> out{};
+  EXPECT_EQ(mlx5dv_devx_obj_create(requester_.context().get(), in.data(), in.size(), out.data(), out.size()), nullptr);
+  says("CREATE_MKEY is refused: access_mode_1_0 is 0x0");
 }
 
 BREAKS("fault-injected", Rules, AFailedWqe, kBothFamilies) {
