@@ -2,12 +2,15 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <net/if_arp.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <cstring>
 #include <set>
 
+#include "sim/base/descriptor.hpp"
 #include "sim/base/text.hpp"
 
 namespace hcasim::abi {
@@ -53,6 +56,18 @@ std::vector<InterfaceAddress> machine_addresses() {
                       !sim::is_ipv4(each.address));
   });
   return found;
+}
+
+std::optional<sim::Mac> mac_of(const std::string& interface) {
+  ifreq request{};
+  interface.copy(request.ifr_name, IFNAMSIZ - 1);
+  const Descriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (ioctl(probe.get(), SIOCGIFHWADDR, &request) != 0 ||
+      request.ifr_hwaddr.sa_family != ARPHRD_ETHER)
+    return std::nullopt;
+  sim::Mac mac;
+  std::memcpy(mac.data(), request.ifr_hwaddr.sa_data, mac.size());
+  return mac;
 }
 
 bool has_ipv4(const AdapterIdentity& adapter) {
@@ -107,6 +122,7 @@ Status give_addresses(const Config& config, std::vector<AdapterIdentity>& adapte
     std::rotate(adapter.addresses.begin(), first_ipv4, first_ipv4 + 1);
     adapter.net_device = net_device;
     adapter.net_device_index = net_device_index;
+    if (adapter.is_ethernet()) adapter.net_device_mac = mac_of(net_device);
   }
   return {};
 }

@@ -132,7 +132,7 @@ Subcommand add_decode(CLI::App& app) {
     parser->add_option(name, value, help)->type_name(values)->take_last();
   };
   add("--family", "mlx4|mlx5", request->family, "mlx4 is ConnectX-3 (default: mlx5)");
-  add("--qp-type", "rc|uc|ud|xrc|dc", request->qp_type, "Of a WQE's QP (default: inferred)");
+  add("--qp-type", "rc|uc|ud|xrc|dc|raw", request->qp_type, "Of a WQE's QP (default: inferred)");
   add("--cqe-size", "32|64|128", request->cqe_size, "Bytes in a CQ's entry (default: inferred)");
   add("--byte-order", "big|little", request->byte_order, "Of the dump's words (default: inferred)");
   parser->add_option("KIND", "cqe or wqe")->type_name("");

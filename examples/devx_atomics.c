@@ -63,7 +63,8 @@ static struct Mailbox command(unsigned opcode, uint32_t object) {
   return box;
 }
 
-static struct mlx5dv_devx_obj* create(struct ibv_context* context, struct Mailbox* in, uint32_t* number) {
+static struct mlx5dv_devx_obj* create(struct ibv_context* context, struct Mailbox* in,
+                                      uint32_t* number) {
   __be32 out[4] = {0};
   struct mlx5dv_devx_obj* object = mlx5dv_devx_obj_create(context, in, sizeof *in, out, sizeof out);
   if (object == NULL) FAIL("status %#x, syndrome %#x", be32toh(out[0]) >> 24, be32toh(out[1]));
@@ -125,10 +126,12 @@ static void open_side(struct Side* side) {
     struct mlx5dv_context_attr devx = {.flags = MLX5DV_CONTEXT_FLAGS_DEVX};
     side->context = need(mlx5dv_open_device(*device, &devx), "open the device with DEVX");
   }
-  if (side->context == NULL) FAIL("no mlx5 device found; to simulate one, use `hcasim run -- PROGRAM`");
+  if (side->context == NULL)
+    FAIL("no mlx5 device found; to simulate one, use `hcasim run -- PROGRAM`");
   ibv_free_device_list(devices);
   struct ibv_port_attr port;
-  if (ibv_query_port(side->context, kPort, &port) != 0 || port.link_layer != IBV_LINK_LAYER_INFINIBAND) {
+  if (ibv_query_port(side->context, kPort, &port) != 0 ||
+      port.link_layer != IBV_LINK_LAYER_INFINIBAND) {
     FAIL("port %d is no InfiniBand port", kPort);
   }
 
@@ -136,13 +139,17 @@ static void open_side(struct Side* side) {
   memset(side->queues, 0, sizeof *side->queues);
   // So that the index of "the last completed WQE" starts just before 0.
   memset(&side->queues->cqe, 0xff, sizeof side->queues->cqe);
-  side->umem = need(mlx5dv_devx_umem_reg(side->context, side->queues, kPageBytes, IBV_ACCESS_LOCAL_WRITE), "register the queues");
-  side->uar = need(mlx5dv_devx_alloc_uar(side->context, MLX5DV_UAR_ALLOC_TYPE_NC), "allocate a UAR");
+  side->umem =
+      need(mlx5dv_devx_umem_reg(side->context, side->queues, kPageBytes, IBV_ACCESS_LOCAL_WRITE),
+           "register the queues");
+  side->uar =
+      need(mlx5dv_devx_alloc_uar(side->context, MLX5DV_UAR_ALLOC_TYPE_NC), "allocate a UAR");
 
   side->data = need(calloc(1, sizeof *side->data), "allocate the data");
   side->pd = need(ibv_alloc_pd(side->context), "allocate a PD");
   const int rights = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
-  side->mr = need(ibv_reg_mr(side->pd, side->data, sizeof *side->data, rights), "register the data");
+  side->mr =
+      need(ibv_reg_mr(side->pd, side->data, sizeof *side->data, rights), "register the data");
   side->self.rkey = side->mr->rkey;
   side->self.data = (uintptr_t)side->data;
   side->self.lid = port.lid;
@@ -151,32 +158,32 @@ static void open_side(struct Side* side) {
 static void create_queues(struct Side* side) {
   uint32_t event_queue, cq_number;
   if (mlx5dv_devx_query_eqn(side->context, 0, &event_queue) != 0) FAIL("there is no event queue");
-  struct Mailbox cq = command(0x400, 0);            // CREATE_CQ, of one entry
-  set(&cq, kCqc + 0x0b, 1, 1);                      // cc: every CQE goes to entry 0
-  set(&cq, kCqc + 0x0e, 1, 1);                      // oi: nobody keeps a consumer index
-  set(&cq, kCqc + 0x20, 32, side->umem->umem_id);   // dbr_umem_id
-  set(&cq, kCqc + 0x68, 24, side->uar->page_id);    // uar_page
-  set(&cq, kCqc + 0xa0, 32, event_queue);           // c_eqn
+  struct Mailbox cq = command(0x400, 0);           // CREATE_CQ, of one entry
+  set(&cq, kCqc + 0x0b, 1, 1);                     // cc: every CQE goes to entry 0
+  set(&cq, kCqc + 0x0e, 1, 1);                     // oi: nobody keeps a consumer index
+  set(&cq, kCqc + 0x20, 32, side->umem->umem_id);  // dbr_umem_id
+  set(&cq, kCqc + 0x68, 24, side->uar->page_id);   // uar_page
+  set(&cq, kCqc + 0xa0, 32, event_queue);          // c_eqn
   set(&cq, kCqc + 0x1e0, 32, offsetof(struct Queues, cq_record));  // dbr_addr
-  set(&cq, 0x2a0, 32, offsetof(struct Queues, cqe));  // cq_umem_offset
-  set(&cq, 0x2c0, 32, side->umem->umem_id);         // cq_umem_id
+  set(&cq, 0x2a0, 32, offsetof(struct Queues, cqe));               // cq_umem_offset
+  set(&cq, 0x2c0, 32, side->umem->umem_id);                        // cq_umem_id
   side->cq = create(side->context, &cq, &cq_number);
 
   struct mlx5dv_pd pd = {0};
   struct mlx5dv_obj objects = {.pd = {side->pd, &pd}};
   if (mlx5dv_init_obj(&objects, MLX5DV_OBJ_PD) != 0) FAIL("the PD has no number");
-  struct Mailbox qp = command(0x500, 0);            // CREATE_QP, of type RC
-  set(&qp, kQpc + 0x13, 2, 3);                      // pm_state: migrated
-  set(&qp, kQpc + 0x28, 24, pd.pdn);                // pd
-  set(&qp, kQpc + 0x51, 4, kSendBlocksLog2);        // log_sq_size
-  set(&qp, kQpc + 0x58, 2, 1);                      // ts_format: the default
-  set(&qp, kQpc + 0x68, 24, side->uar->page_id);    // uar_page
-  set(&qp, kQpc + 0x3e8, 24, cq_number);            // cqn_snd
-  set(&qp, kQpc + 0x4e8, 24, cq_number);            // cqn_rcv
+  struct Mailbox qp = command(0x500, 0);                           // CREATE_QP, of type RC
+  set(&qp, kQpc + 0x13, 2, 3);                                     // pm_state: migrated
+  set(&qp, kQpc + 0x28, 24, pd.pdn);                               // pd
+  set(&qp, kQpc + 0x51, 4, kSendBlocksLog2);                       // log_sq_size
+  set(&qp, kQpc + 0x58, 2, 1);                                     // ts_format: the default
+  set(&qp, kQpc + 0x68, 24, side->uar->page_id);                   // uar_page
+  set(&qp, kQpc + 0x3e8, 24, cq_number);                           // cqn_snd
+  set(&qp, kQpc + 0x4e8, 24, cq_number);                           // cqn_rcv
   set(&qp, kQpc + 0x520, 32, offsetof(struct Queues, qp_record));  // dbr_addr
-  set(&qp, kQpc + 0x565, 3, 3);                     // rq_type: none
-  set(&qp, kQpc + 0x720, 32, side->umem->umem_id);  // dbr_umem_id
-  set(&qp, 0x840, 32, side->umem->umem_id);         // wq_umem_id
+  set(&qp, kQpc + 0x565, 3, 3);                                    // rq_type: none
+  set(&qp, kQpc + 0x720, 32, side->umem->umem_id);                 // dbr_umem_id
+  set(&qp, 0x840, 32, side->umem->umem_id);                        // wq_umem_id
   side->qp = create(side->context, &qp, &side->self.qp);
 }
 
@@ -213,10 +220,12 @@ static void* segment(struct Side* side, unsigned number) {
 
 // The operands lie between the remote address and the local one. Every WQE asks for a CQE.
 static void write_wqe(struct Side* side, uint8_t opcode, uint8_t modifier, size_t remote_offset,
-                      const void* operands, unsigned operand_segments, void* local, uint32_t length) {
+                      const void* operands, unsigned operand_segments, void* local,
+                      uint32_t length) {
   const unsigned size = 3 + operand_segments;
   memset(segment(side, 0), 0, 16);
-  mlx5dv_set_ctrl_seg(segment(side, 0), side->next_index, opcode, modifier, side->self.qp, MLX5_WQE_CTRL_CQ_UPDATE, size, 0, 0);
+  mlx5dv_set_ctrl_seg(segment(side, 0), side->next_index, opcode, modifier, side->self.qp,
+                      MLX5_WQE_CTRL_CQ_UPDATE, size, 0, 0);
   *(struct mlx5_wqe_raddr_seg*)segment(side, 1) = (struct mlx5_wqe_raddr_seg){
       .raddr = htobe64(side->peer.data + remote_offset), .rkey = htobe32(side->peer.rkey)};
   for (unsigned i = 0; i < operand_segments; ++i) {
@@ -231,7 +240,8 @@ static void ring(struct Side* side) {
   device_barrier();
   *(volatile __be32*)&side->queues->qp_record[MLX5_SND_DBR] = htobe32(side->next_index);
   device_barrier();
-  *(volatile __be64*)side->uar->reg_addr = htobe64((uint64_t)side->next_index << 40 | side->self.qp << 8);
+  *(volatile __be64*)side->uar->reg_addr =
+      htobe64((uint64_t)side->next_index << 40 | side->self.qp << 8);
 }
 
 // A collapsed CQ tells only which WQE completed last.
@@ -244,7 +254,9 @@ static void await_wqe(struct Side* side, uint16_t index) {
   if (cqe->op_own >> 4 != MLX5_CQE_REQ) FAIL("WQE %u, or one before it, has failed", index);
 }
 
-static uint8_t content(int rank, uint32_t round, size_t i) { return (uint8_t)(i * 7 + round + rank); }
+static uint8_t content(int rank, uint32_t round, size_t i) {
+  return (uint8_t)(i * 7 + round + rank);
+}
 
 static void exchange_message(struct Side* side, int rank, uint32_t round) {
   struct Data* data = side->data;
@@ -255,18 +267,21 @@ static void exchange_message(struct Side* side, int rank, uint32_t round) {
   // Only a masked atomic can have 4 bytes, which the modifier 0x08 asks for.
   const uint16_t last = side->next_index;
   const __be32 add_one[4] = {htobe32(1)};
-  write_wqe(side, MLX5_OPCODE_ATOMIC_MASKED_FA, 0x08, offsetof(struct Data, signal), add_one, 1, &data->fetched, 4);
+  write_wqe(side, MLX5_OPCODE_ATOMIC_MASKED_FA, 0x08, offsetof(struct Data, signal), add_one, 1,
+            &data->fetched, 4);
   ring(side);
   await_wqe(side, last);
   // The answer to an atomic of 4 bytes is big-endian.
   if (be32toh(data->fetched) != round) FAIL("round %u fetched %u", round, be32toh(data->fetched));
 
-  for (const time_t deadline = time(NULL) + kTimeoutSeconds; *(volatile uint32_t*)&data->signal <= round;) {
+  for (const time_t deadline = time(NULL) + kTimeoutSeconds;
+       *(volatile uint32_t*)&data->signal <= round;) {
     if (time(NULL) > deadline) FAIL("the peer has not signalled round %u", round);
   }
   device_barrier();
   for (size_t i = 0; i < kMessageBytes; ++i) {
-    if (data->incoming[round % 2][i] != content(1 - rank, round, i)) FAIL("round %u has wrong data", round);
+    if (data->incoming[round % 2][i] != content(1 - rank, round, i))
+      FAIL("round %u has wrong data", round);
   }
 }
 
@@ -274,13 +289,15 @@ static void exchange_message(struct Side* side, int rank, uint32_t round) {
 static void set_remote_flag(struct Side* side, uint64_t flag) {
   const uint16_t index = side->next_index;
   const __be64 swap_compare_and_their_masks[4] = {htobe64(flag), 0, htobe64(flag), 0};
-  write_wqe(side, MLX5_OPCODE_ATOMIC_MASKED_CS, 0x09, offsetof(struct Data, flags), swap_compare_and_their_masks, 2, &side->data->old_flags, 8);
+  write_wqe(side, MLX5_OPCODE_ATOMIC_MASKED_CS, 0x09, offsetof(struct Data, flags),
+            swap_compare_and_their_masks, 2, &side->data->old_flags, 8);
   ring(side);
   await_wqe(side, index);
 }
 
 static void trade(int link, const void* ours, void* theirs, size_t size) {
-  if (send(link, ours, size, MSG_NOSIGNAL) != (ssize_t)size || recv(link, theirs, size, MSG_WAITALL) != (ssize_t)size) {
+  if (send(link, ours, size, MSG_NOSIGNAL) != (ssize_t)size ||
+      recv(link, theirs, size, MSG_WAITALL) != (ssize_t)size) {
     FAIL("the other process has gone");
   }
 }
@@ -313,7 +330,8 @@ int main(void) {
   if (side.data->flags != (1ULL << 40 | 1)) FAIL("the flags are wrong");
 
   if (mlx5dv_devx_obj_destroy(side.qp) != 0 || mlx5dv_devx_obj_destroy(side.cq) != 0 ||
-      mlx5dv_devx_umem_dereg(side.umem) != 0 || ibv_dereg_mr(side.mr) != 0 || ibv_dealloc_pd(side.pd) != 0) {
+      mlx5dv_devx_umem_dereg(side.umem) != 0 || ibv_dereg_mr(side.mr) != 0 ||
+      ibv_dealloc_pd(side.pd) != 0) {
     FAIL("cannot clean up");
   }
   mlx5dv_devx_free_uar(side.uar);

@@ -23,7 +23,9 @@ void fill(Fields out, std::initializer_list<Entry> entries) {
 constexpr uint32_t floor_log2(uint64_t value) { return std::bit_width(value) - 1; }
 
 /// Free-running alone, or both formats.
-uint32_t timestamp_formats(const sim::Profile& profile) { return profile.real_time_timestamps ? 2 : 0; }
+uint32_t timestamp_formats(const sim::Profile& profile) {
+  return profile.real_time_timestamps ? 2 : 0;
+}
 
 void describe_limits(const sim::AdapterIdentity& identity, Fields out) {
   const sim::Profile& profile = *identity.profile;
@@ -177,7 +179,8 @@ Status query_hca_vport(Command& command) {
   const sim::Adapter& adapter = command.context.adapter();
   const sim::AdapterIdentity& identity = adapter.identity;
   if (identity.is_ethernet()) {
-    return command.refuse(Refusal::BadOpcode, header::kOpcode, command.in[header::kOpcode], "the port is not InfiniBand");
+    return command.refuse(Refusal::BadOpcode, header::kOpcode, command.in[header::kOpcode],
+                          "the port is not InfiniBand");
   }
   const uint32_t state = adapter.port_is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
   fill(command.out.part(kContent),
@@ -212,7 +215,8 @@ Status query_nic_vport(Command& command) {
 
 Status query_vport_state(Command& command) {
   HCASIM_CHECK(check_own_vport(command));
-  fill(command.out, {{{"admin_state", 0x78, 4}}, {{"state", 0x7c, 4}, command.context.adapter().port_is_up}});
+  fill(command.out,
+       {{{"admin_state", 0x78, 4}}, {{"state", 0x7c, 4}, command.context.adapter().port_is_up}});
   return {};
 }
 
@@ -221,7 +225,8 @@ Status query_roce_address(Command& command) {
   HCASIM_CHECK(command.within(command.in, {"vhca_port_num", 0x5c, 4}, 0, sim::kPortNumber));
   const sim::AdapterIdentity& identity = command.context.adapter().identity;
   if (!identity.is_ethernet()) {
-    return command.refuse(Refusal::BadOpcode, header::kOpcode, command.in[header::kOpcode], "the port is not Ethernet");
+    return command.refuse(Refusal::BadOpcode, header::kOpcode, command.in[header::kOpcode],
+                          "the port is not Ethernet");
   }
   HCASIM_TRY(index, command.within(command.in, kIndex, 0, identity.gid_table_length() - 1));
   const std::optional<sim::GidEntry> entry = identity.gid_entry(index);

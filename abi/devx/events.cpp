@@ -33,9 +33,10 @@ enum EventType : uint8_t {
   kKeyViolation = 0x1d,
 };
 
-constexpr std::array kObjectEvents{kCompletion, kPathMigrated, kEstablished, kSendQueueDrained, kCqError,
-    kQueueFailed, kMigrationFailed, kInvalidRequest, kAccessError, kSrqFailed, kLastWqe, kSrqLimit,
-    kXrqError, kTargetDrained, kKeyViolation};
+constexpr std::array kObjectEvents{
+    kCompletion,  kPathMigrated,    kEstablished,    kSendQueueDrained, kCqError,
+    kQueueFailed, kMigrationFailed, kInvalidRequest, kAccessError,      kSrqFailed,
+    kLastWqe,     kSrqLimit,        kXrqError,       kTargetDrained,    kKeyViolation};
 
 struct Translation {
   ibv_event_type event;
@@ -43,17 +44,16 @@ struct Translation {
   uint8_t subtype = 0;
 };
 
-constexpr std::array kTranslations{
-    Translation{IBV_EVENT_COMM_EST, kEstablished},
-    Translation{IBV_EVENT_SQ_DRAINED, kSendQueueDrained},
-    Translation{IBV_EVENT_CQ_ERR, kCqError},
-    Translation{IBV_EVENT_QP_FATAL, kQueueFailed},
-    Translation{IBV_EVENT_QP_REQ_ERR, kInvalidRequest},
-    Translation{IBV_EVENT_QP_ACCESS_ERR, kAccessError},
-    Translation{IBV_EVENT_QP_LAST_WQE_REACHED, kLastWqe},
-    Translation{IBV_EVENT_SRQ_LIMIT_REACHED, kSrqLimit},
-    Translation{IBV_EVENT_PORT_ERR, kPortChange, 1},
-    Translation{IBV_EVENT_PORT_ACTIVE, kPortChange, 4}};
+constexpr std::array kTranslations{Translation{IBV_EVENT_COMM_EST, kEstablished},
+                                   Translation{IBV_EVENT_SQ_DRAINED, kSendQueueDrained},
+                                   Translation{IBV_EVENT_CQ_ERR, kCqError},
+                                   Translation{IBV_EVENT_QP_FATAL, kQueueFailed},
+                                   Translation{IBV_EVENT_QP_REQ_ERR, kInvalidRequest},
+                                   Translation{IBV_EVENT_QP_ACCESS_ERR, kAccessError},
+                                   Translation{IBV_EVENT_QP_LAST_WQE_REACHED, kLastWqe},
+                                   Translation{IBV_EVENT_SRQ_LIMIT_REACHED, kSrqLimit},
+                                   Translation{IBV_EVENT_PORT_ERR, kPortChange, 1},
+                                   Translation{IBV_EVENT_PORT_ACTIVE, kPortChange, 4}};
 
 using Eqe = std::array<std::byte, 64>;
 
@@ -83,7 +83,8 @@ void signal_counter(const Descriptor& counter) {
 Result<Descriptor> Channel::open(Runtime& runtime, Kind kind) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return Error{errno};
-  const auto channel = std::make_shared<Channel>(runtime, kind, Descriptor(ends[0]), Descriptor(ends[1]));
+  const auto channel =
+      std::make_shared<Channel>(runtime, kind, Descriptor(ends[0]), Descriptor(ends[1]));
   Descriptor copy(fcntl(ends[0], F_DUPFD_CLOEXEC, 0));
   if (!copy) return Error{errno};
   HCASIM_CHECK(track_descriptor(copy.get(), channel));

@@ -19,7 +19,9 @@ namespace hcasim::abi::devx {
 
 /// The kernel's side of an event channel or of a descriptor for asynchronous commands. The program
 /// gets one end of a socket pair that keeps messages apart, so each read takes one.
-class Channel final : public OpenFile, public Backlog, public std::enable_shared_from_this<Channel> {
+class Channel final : public OpenFile,
+                      public Backlog,
+                      public std::enable_shared_from_this<Channel> {
  public:
   enum class Kind : uint8_t { Events, EventsWithoutData, Answers };
 

@@ -23,6 +23,10 @@ constexpr CommandInfo transition(uint16_t opcode, const char* name, Status (*han
   return {opcode, name, Modify, handler, Kind::Qp, qp_box::kQpn, last};
 }
 
+/// Linux lets all of these through as general commands, whatever they mean.
+constexpr uint32_t kFirstGeneralOpcode = 0xb00;
+constexpr uint32_t kEndOfGeneralOpcodes = 0xd00;
+
 constexpr auto kCommands = std::to_array<CommandInfo>({
     {0x100, "QUERY_HCA_CAP", General, query_capabilities},
     {0x750, "QUERY_VPORT_STATE", General, query_vport_state},
@@ -73,7 +77,7 @@ constexpr auto kCommands = std::to_array<CommandInfo>({
     {0x822, "QUERY_CONG_STATUS", General},
     {0x824, "QUERY_CONG_PARAMS", General},
     {0x826, "QUERY_CONG_STATISTICS", General},
-    {0xb00, "SYNC_STEERING", General},
+    {kFirstGeneralOpcode, "0xb00..0xcff", General},
     {0x600, "CREATE_PSV", Create},
     {0x700, "CREATE_SRQ", Create},
     {0x705, "CREATE_XRC_SRQ", Create},
@@ -117,7 +121,8 @@ constexpr auto kCommands = std::to_array<CommandInfo>({
 });
 
 const char* function_of(Door door) {
-  constexpr std::array kNames{"mlx5dv_devx_general_cmd", "mlx5dv_devx_obj_create", "a modify", "a query"};
+  constexpr std::array kNames{"mlx5dv_devx_general_cmd", "mlx5dv_devx_obj_create", "a modify",
+                              "a query"};
   return kNames[static_cast<size_t>(door)];
 }
 
@@ -163,16 +168,19 @@ Status run(const CommandInfo& info, Door door, Command& command) {
   if (info.handler == nullptr) return command.not_modelled(text("the DEVX command {}", info.name));
   if (const size_t size = command.in.bytes().size(); size < info.last.end()) {
     return command.refuse(Refusal::BadInputLength, {"inlen"}, size,
-                          text("the mailbox must reach to the end of {}, at byte {}", info.last.name, info.last.end()));
+                          text("the mailbox must reach to the end of {}, at byte {}",
+                               info.last.name, info.last.end()));
   }
   const Context& context = command.context;
   if (const auto allocation = allocation_of(info.target); allocation && door == Create) {
-    const sim::Fault* const fault = context.engine().faults.hits_allocation(context.adapter(), *allocation);
+    const sim::Fault* const fault =
+        context.engine().faults.hits_allocation(context.adapter(), *allocation);
     if (fault != nullptr) return Error{fault->error};
   }
   Status status = info.handler(command);
   if (status || status.error().code != ENOMEM) return status;
-  return command.refuse(Refusal::LimitExceeded, header::kOpcode, info.opcode, "the adapter has no more such objects");
+  return command.refuse(Refusal::LimitExceeded, header::kOpcode, info.opcode,
+                        "the adapter has no more such objects");
 }
 
 }  // namespace
@@ -183,18 +191,22 @@ Status execute(Door door, Command& command) {
   sim::Adapter& adapter = command.context.adapter();
   if (adapter.has_failed) return Error{EIO};
   const uint32_t opcode = command.in.word(header::kOpcode);
-  const auto* const info = std::ranges::find(kCommands, opcode, &CommandInfo::opcode);
+  const bool is_in_general_range = opcode >= kFirstGeneralOpcode && opcode < kEndOfGeneralOpcodes;
+  const auto* const info = std::ranges::find(
+      kCommands, is_in_general_range ? kFirstGeneralOpcode : opcode, &CommandInfo::opcode);
   const bool is_known = info != kCommands.end();
   const std::string name = is_known ? info->name : text("opcode {:#x}", opcode);
-  Status status = is_known ? run(*info, door, command)
-                           : Error{EINVAL, "Linux lets no such command through"};
+  Status status =
+      is_known ? run(*info, door, command) : Error{EINVAL, "Linux lets no such command through"};
 
   if (!status && !status.error().why.empty()) {
-    adapter.engine.reporter.report({adapter.identity.name},
+    adapter.engine.reporter.report(
+        {adapter.identity.name},
         sim::broke(sim::Rule::DevxCommand, "{} is refused: {}", name, status.error().why));
   }
   // Every ibv_open_device asks for the capabilities.
-  if (sim::Observer* const observer = adapter.engine.observer; observer && door != General) {
+  if (sim::Observer* const observer = adapter.engine.observer;
+      observer && (!status || info->handler != query_capabilities)) {
     observer->on_command(adapter, name, command.resource.number, static_cast<bool>(status));
   }
   return status;
@@ -204,8 +216,8 @@ Error Command::refuse(Refusal status, const Field& field, uint64_t value,
                       const std::string& why) const {
   const uint32_t syndrome = syndrome_of(field.name);
   out.set(header::kStatus, static_cast<uint8_t>(status)).set(header::kSyndrome, syndrome);
-  return {EREMOTEIO, text("{} is {:#x}, but {} (status {:#x}, syndrome {:#x})", field.name, value, why,
-                          static_cast<uint8_t>(status), syndrome)};
+  return {EREMOTEIO, text("{} is {:#x}, but {} (status {:#x}, syndrome {:#x})", field.name, value,
+                          why, static_cast<uint8_t>(status), syndrome)};
 }
 
 Error Command::not_modelled(const std::string& what) const {
@@ -215,15 +227,17 @@ Error Command::not_modelled(const std::string& what) const {
 }
 
 Error Command::unknown(Fields fields, const Field& field, const char* kind) const {
-  return refuse(Refusal::BadResource, field, fields[field], text("this context has no such {}", kind));
+  return refuse(Refusal::BadResource, field, fields[field],
+                text("this context has no such {}", kind));
 }
 
 Result<uint32_t> Command::within(Fields fields, const Field& field, uint32_t least,
                                  uint32_t most) const {
   const uint32_t value = fields.word(field);
   if (value >= least && value <= most) return value;
-  return refuse(Refusal::BadParameter, field, value,
-                least == most ? text("it must be {}", least) : text("it must be from {} to {}", least, most));
+  return refuse(
+      Refusal::BadParameter, field, value,
+      least == most ? text("it must be {}", least) : text("it must be from {} to {}", least, most));
 }
 
 Status Command::forbid(Fields fields, std::initializer_list<Field> switches) const {
@@ -252,8 +266,9 @@ Result<uint64_t> Command::need_memory(const Place& place, uint64_t size, uint32_
                   text("{} bytes from there leave the umem of {} bytes", size, umem.size));
   }
   if ((umem.address + offset) % alignment != 0) {
-    return refuse(Refusal::BadParameter, place.offset, offset,
-                  text("that gives {:#x}, which is no multiple of {}", umem.address + offset, alignment));
+    return refuse(
+        Refusal::BadParameter, place.offset, offset,
+        text("that gives {:#x}, which is no multiple of {}", umem.address + offset, alignment));
   }
   if (device_writes && !umem.is_writable) {
     return refuse(Refusal::BadParameter, place.id, id, "that umem lacks IBV_ACCESS_LOCAL_WRITE");

@@ -85,7 +85,7 @@ inline constexpr Field kRwe{"rwe", 0x491, 1};
 inline constexpr Field kRae{"rae", 0x492, 1};
 inline constexpr Field kCdSlaveReceive{"cd_slave_receive", 0x49d, 1};
 inline constexpr Field kCdSlaveSend{"cd_slave_send", 0x49e, 1};
-inline constexpr Field kCdMaster{"cd_master", 0x49f, 1};
+
 inline constexpr Field kMinRnrNak{"min_rnr_nak", 0x4a3, 5};
 inline constexpr Field kNextRcvPsn{"next_rcv_psn", 0x4a8, 24};
 inline constexpr Field kCqnRcv{"cqn_rcv", 0x4e8, 24};
@@ -195,7 +195,8 @@ namespace key_box {
 inline constexpr Field kMkeyIndex{"mkey_index", 0x48, 24};
 inline constexpr Field kPgAccess{"pg_access", 0x60, 1};
 inline constexpr Field kMkc{"mkc", 0x80, 512};
-inline constexpr Field kTranslationsOctwordActualSize{"translations_octword_actual_size", 0x300, 32};
+inline constexpr Field kTranslationsOctwordActualSize{"translations_octword_actual_size", 0x300,
+                                                      32};
 inline constexpr Field kMkeyUmemId{"mkey_umem_id", 0x320, 32};
 inline constexpr Field kMkeyUmemOffset{"mkey_umem_offset", 0x340, 64};
 }  // namespace key_box

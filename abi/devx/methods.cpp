@@ -33,10 +33,14 @@ Result<Resource> resource_of(const Call& call, uint16_t id) {
     return Resource{Kind::Cq, cq->cq->number(), cq};
   }
   if (const auto srq = std::dynamic_pointer_cast<SrqObject>(object)) {
-    return Resource{srq->srq->config().xrc_domain == 0 ? Kind::Rmp : Kind::None, srq->srq->number(), srq};
+    return Resource{srq->srq->config().xrc_domain == 0 ? Kind::Rmp : Kind::None, srq->srq->number(),
+                    srq};
   }
   if (const auto* const qp = dynamic_cast<QpObject*>(object.get())) {
     const sim::Qp& device = *qp->body->qp;
+    // To the firmware a raw packet QP is an SQ and an RQ.
+    if (device.config().raw) return Resource{};
+
     if (device.config().dc_role != sim::DcRole::Target) {
       return Resource{Kind::Qp, device.number(), qp->body};
     }
@@ -54,7 +58,9 @@ struct Mailboxes {
     if (in.size() < kHeaderSize || out.size() < kHeaderSize) return Error{EINVAL};
     return execute(door, command);
   }
-  bool has_answer(const Status& status) const { return status || command.out[header::kStatus] != 0; }
+  bool has_answer(const Status& status) const {
+    return status || command.out[header::kStatus] != 0;
+  }
   /// Copies the answer out, also that of a refusal.
   Status answer(const Call& call, uint16_t id, const Status& status) const {
     if (has_answer(status)) HCASIM_CHECK(call.output(id, out));
@@ -74,7 +80,8 @@ Status general_command(const Call& call) {
 
 Status create_object(const Call& call) {
   HCASIM_TRY(in, call.bytes(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_IN));
-  Mailboxes boxes(call.context(), std::move(in), call.size_of(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT));
+  Mailboxes boxes(call.context(), std::move(in),
+                  call.size_of(MLX5_IB_ATTR_DEVX_OBJ_CREATE_CMD_OUT));
   const auto object = std::make_shared<DevxObject>();
   object->events = boxes.command.events = std::make_shared<Subscribers>();
   boxes.command.dependencies.push_back(object->events);
@@ -98,7 +105,8 @@ Status destroy_object(const Call& call) {
 /// The attributes of a modify and of a query are numbered alike.
 template <Door kDoor>
 Status use_object(const Call& call) {
-  static_assert(int{MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT} == int{MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT});
+  static_assert(int{MLX5_IB_ATTR_DEVX_OBJ_MODIFY_CMD_OUT} ==
+                int{MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT});
   HCASIM_TRY(resource, resource_of(call, MLX5_IB_ATTR_DEVX_OBJ_QUERY_HANDLE));
   HCASIM_TRY(in, call.bytes(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_IN));
   Mailboxes boxes(call.context(), std::move(in), call.size_of(MLX5_IB_ATTR_DEVX_OBJ_QUERY_CMD_OUT));
@@ -188,12 +196,14 @@ Status subscribe(const Call& call) {
 
   HCASIM_TRY(list, call.bytes(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_TYPE_NUM_LIST));
   std::vector<uint16_t> types(list.size() / sizeof(uint16_t));
-  if (types.empty() || types.size() > kMaxEventsPerSubscription || list.size() % sizeof(uint16_t) != 0) {
+  if (types.empty() || types.size() > kMaxEventsPerSubscription ||
+      list.size() % sizeof(uint16_t) != 0) {
     return Error{EINVAL};
   }
   std::memcpy(types.data(), list.data(), list.size());
   for (const uint16_t type : types) {
-    if (!may_subscribe(type, call.has(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE))) return Error{EINVAL};
+    if (!may_subscribe(type, call.has(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE)))
+      return Error{EINVAL};
   }
   HCASIM_TRY(subscribers, subscribers_of(call));
   for (const uint16_t type : types) {
@@ -223,7 +233,8 @@ Status register_umem(const Call& call) {
   umem->address = address;
   umem->size = size;
   umem->is_writable = is_writable;
-  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_DEVX_UMEM_REG_OUT_ID, Umem::id_of(context.objects().next_handle())));
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_DEVX_UMEM_REG_OUT_ID,
+                                 Umem::id_of(context.objects().next_handle())));
   return adopt(call, MLX5_IB_ATTR_DEVX_UMEM_REG_HANDLE, umem);
 }
 
@@ -241,23 +252,35 @@ Status query_uar(const Call& call) {
 Status query_event_queue(const Call& call) {
   HCASIM_TRY(vector, call.value(MLX5_IB_ATTR_DEVX_QUERY_EQN_USER_VEC));
   if (vector >= completion_vectors()) return Error{ENOENT};
-  return call.output_value(MLX5_IB_ATTR_DEVX_QUERY_EQN_DEV_EQN, static_cast<uint32_t>(kFirstEventQueue + vector));
+  return call.output_value(MLX5_IB_ATTR_DEVX_QUERY_EQN_DEV_EQN,
+                           static_cast<uint32_t>(kFirstEventQueue + vector));
 }
 
 constexpr std::array kMethods{
     Method{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_OTHER, kVendorAttributes<2>, general_command},
     Method{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_QUERY_UAR, kVendorAttributes<2>, query_uar},
-    Method{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_QUERY_EQN, kVendorAttributes<2>, query_event_queue},
-    Method{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT, kVendorAttributes<5>, subscribe},
-    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE, kVendorAttributes<3>, create_object},
-    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY, kVendorAttributes<1>, destroy_object},
-    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY, kVendorAttributes<3>, use_object<Door::Modify>},
-    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY, kVendorAttributes<3>, use_object<Door::Query>},
-    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_ASYNC_QUERY, kVendorAttributes<5>, query_object_later},
-    Method{MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG, kVendorAttributes<7>, register_umem},
-    Method{MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG, kVendorAttributes<1>, deregister_umem},
-    Method{MLX5_IB_OBJECT_DEVX_ASYNC_CMD_FD, MLX5_IB_METHOD_DEVX_ASYNC_CMD_FD_ALLOC, kVendorAttributes<1>, open_answer_channel},
-    Method{MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC, kVendorAttributes<2>, open_event_channel},
+    Method{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_QUERY_EQN, kVendorAttributes<2>,
+           query_event_queue},
+    Method{MLX5_IB_OBJECT_DEVX, MLX5_IB_METHOD_DEVX_SUBSCRIBE_EVENT, kVendorAttributes<5>,
+           subscribe},
+    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_CREATE, kVendorAttributes<3>,
+           create_object},
+    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_DESTROY, kVendorAttributes<1>,
+           destroy_object},
+    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_MODIFY, kVendorAttributes<3>,
+           use_object<Door::Modify>},
+    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_QUERY, kVendorAttributes<3>,
+           use_object<Door::Query>},
+    Method{MLX5_IB_OBJECT_DEVX_OBJ, MLX5_IB_METHOD_DEVX_OBJ_ASYNC_QUERY, kVendorAttributes<5>,
+           query_object_later},
+    Method{MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG, kVendorAttributes<7>,
+           register_umem},
+    Method{MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_DEREG, kVendorAttributes<1>,
+           deregister_umem},
+    Method{MLX5_IB_OBJECT_DEVX_ASYNC_CMD_FD, MLX5_IB_METHOD_DEVX_ASYNC_CMD_FD_ALLOC,
+           kVendorAttributes<1>, open_answer_channel},
+    Method{MLX5_IB_OBJECT_DEVX_ASYNC_EVENT_FD, MLX5_IB_METHOD_DEVX_ASYNC_EVENT_FD_ALLOC,
+           kVendorAttributes<2>, open_event_channel},
 };
 
 }  // namespace

@@ -17,11 +17,13 @@ Result<uint32_t> read_scatter_size(const Command& command, Fields context, const
                                    uint32_t unit, const sim::Cq* cq) {
   const uint32_t value = context.word(field);
   if (value != 0 && value != unit && value != 2 * unit) {
-    return command.refuse(Refusal::BadParameter, field, value, text("it must be 0, {:#x} or {:#x}", unit, 2 * unit));
+    return command.refuse(Refusal::BadParameter, field, value,
+                          text("it must be 0, {:#x} or {:#x}", unit, 2 * unit));
   }
   const uint32_t size = value / unit * 32;
   if (cq != nullptr && size > cq->config().ring.stride / 2) {
-    return command.refuse(Refusal::BadParameter, field, value, "the CQ's entries have only 64 bytes");
+    return command.refuse(Refusal::BadParameter, field, value,
+                          "the CQ's entries have only 64 bytes");
   }
   return size;
 }
@@ -47,7 +49,8 @@ Status place_rings(Command& command, Fields context, sim::QpConfig& config) {
   sim::Ring receive_ring;
   if (context[qpc::kRqType] == kOwn) {
     HCASIM_TRY(count_log2, command.within(context, qpc::kLogRqSize, 0, longest));
-    HCASIM_TRY(stride_log2, command.within(context, qpc::kLogRqStride, context.word(qpc::kWqSignature), kMaxStride));
+    HCASIM_TRY(stride_log2, command.within(context, qpc::kLogRqStride,
+                                           context.word(qpc::kWqSignature), kMaxStride));
     receive_ring = {.count = 1U << count_log2, .stride = sim::kSegmentSize << stride_log2};
   }
   if (context[qpc::kNoSq] == 0) {
@@ -55,9 +58,11 @@ Status place_rings(Command& command, Fields context, sim::QpConfig& config) {
     config.send_ring = {.count = 1U << count_log2, .stride = kBlockSize};
   }
   const uint64_t send_offset = round_up(receive_ring.size(), kBlockSize);
-  const uint64_t size = config.send_ring.count > 0 ? send_offset + config.send_ring.size() : receive_ring.size();
+  const uint64_t size =
+      config.send_ring.count > 0 ? send_offset + config.send_ring.size() : receive_ring.size();
   if (size == 0) return {};
-  HCASIM_TRY(address, command.need_memory({command.in, qp_box::kWqUmemId, qp_box::kWqUmemOffset}, size, kRingAlignment, false));
+  HCASIM_TRY(address, command.need_memory({command.in, qp_box::kWqUmemId, qp_box::kWqUmemOffset},
+                                          size, kRingAlignment, false));
   HCASIM_CHECK(command.context.pin(receive_ring, address));
   HCASIM_CHECK(command.context.pin(config.send_ring, address + send_offset));
 
@@ -66,7 +71,9 @@ Status place_rings(Command& command, Fields context, sim::QpConfig& config) {
   if (!config.has_send_record && receive_ring.count == 0) return {};
   HCASIM_TRY(record, command.need_record({context, qpc::kDbrUmemId, qpc::kDbrAddr}, 2));
   using Layout = sim::ReceiveQueue::Layout;
-  config.receive_queue = {receive_ring, record, context[qpc::kWqSignature] != 0 ? Layout::CyclicWithSignature : Layout::Cyclic};
+  config.receive_queue = {
+      receive_ring, record,
+      context[qpc::kWqSignature] != 0 ? Layout::CyclicWithSignature : Layout::Cyclic};
   if (config.has_send_record) config.send_record = record.at(sizeof(uint32_t));
   return {};
 }
@@ -74,7 +81,8 @@ Status place_rings(Command& command, Fields context, sim::QpConfig& config) {
 Status link_queues(Command& command, Fields context, sim::QpConfig& config) {
   const uint32_t receive_type = context.word(qpc::kRqType);
   if (receive_type != kOwn && receive_type != kShared && receive_type != kNone) {
-    return command.refuse(Refusal::BadParameter, qpc::kRqType, receive_type, "it must be 0, 1 or 3");
+    return command.refuse(Refusal::BadParameter, qpc::kRqType, receive_type,
+                          "it must be 0, 1 or 3");
   }
   if (receive_type == kShared) {
     HCASIM_TRY(srq, need_srq(command, context, qpc::kSrqnRmpnXrqn));
@@ -91,8 +99,10 @@ Status link_queues(Command& command, Fields context, sim::QpConfig& config) {
     config.send_cq = cq;
     config.uar = uar;
   }
-  HCASIM_TRY(responder_size, read_scatter_size(command, context, qpc::kCsRes, 0x01, config.receive_cq));
-  HCASIM_TRY(requester_size, read_scatter_size(command, context, qpc::kCsReq, 0x11, config.send_cq));
+  HCASIM_TRY(responder_size,
+             read_scatter_size(command, context, qpc::kCsRes, 0x01, config.receive_cq));
+  HCASIM_TRY(requester_size,
+             read_scatter_size(command, context, qpc::kCsReq, 0x11, config.send_cq));
   if (config.service != Service::Ud) config.responder_scatter_size = responder_size;
   config.requester_scatter_size = requester_size;
   return place_rings(command, context, config);
@@ -118,19 +128,26 @@ Status create_qp(Command& command) {
   const Fields context = command.in.part(qp_box::kQpc);
   const uint32_t type = context.word(qpc::kSt);
   if (type >= kServices.size() || !kServices[type]) {
-    return command.refuse(Refusal::BadParameter, qpc::kSt, type, "a program may create only RC, UC, UD, XRC and DCI QPs");
+    return command.refuse(Refusal::BadParameter, qpc::kSt, type,
+                          "a program may create only RC, UC, UD, XRC and DCI QPs");
   }
   if (kServices[type] == Service::Xrc) return command.not_modelled("an XRC QP made through DEVX");
-  HCASIM_CHECK(command.forbid(context, {qpc::kOffloadType, qpc::kDrainSigerr, qpc::kCdMaster, qpc::kCdSlaveSend, qpc::kCdSlaveReceive}));
-  HCASIM_TRY(format, command.within(context, qpc::kTsFormat, 0, command.context.profile().real_time_timestamps ? kRealTime : 1));
+  HCASIM_CHECK(command.forbid(
+      context, {qpc::kOffloadType, qpc::kDrainSigerr, qpc::kCdSlaveSend, qpc::kCdSlaveReceive}));
+  HCASIM_TRY(format,
+             command.within(context, qpc::kTsFormat, 0,
+                            command.context.profile().real_time_timestamps ? kRealTime : 1));
   HCASIM_TRY(pd, command.need<PdObject>(context, qpc::kPd, "protection domain"));
 
-  sim::QpConfig config{.service = *kServices[type], .pd = pd->number(), .user_index = context.word(qpc::kUserIndex)};
+  sim::QpConfig config{
+      .service = *kServices[type], .pd = pd->number(), .user_index = context.word(qpc::kUserIndex)};
   config.block_multicast_loopback = context[qpc::kBlockLbMc] != 0;
   config.real_time_timestamps = format == kRealTime;
   if (config.service == Service::Dc) {
-    HCASIM_TRY(streams, command.within(context, qpc::kLogNumDciStreamChannels, 0, sim::kMaxDcStreamsLog2));
-    HCASIM_TRY(failed, command.within(context, qpc::kLogNumDciErroredStreams, 0, sim::kMaxDcStreamsLog2));
+    HCASIM_TRY(streams,
+               command.within(context, qpc::kLogNumDciStreamChannels, 0, sim::kMaxDcStreamsLog2));
+    HCASIM_TRY(failed,
+               command.within(context, qpc::kLogNumDciErroredStreams, 0, sim::kMaxDcStreamsLog2));
     config.dc_role = DcRole::Initiator;
     config.dc_streams_log2 = streams;
     config.dc_failed_streams_log2 = failed;
@@ -146,14 +163,15 @@ Status create_dct(Command& command) {
   HCASIM_TRY(cq, need_cq(command, context, dctc::kCqn));
   HCASIM_TRY(srq, need_srq(command, context, dctc::kSrqnXrqn));
   HCASIM_TRY(scatter_size, read_scatter_size(command, context, dctc::kCsRes, 0x01, cq));
-  HCASIM_CHECK(make_qp(command, Kind::Dct, {.service = Service::Dc,
-                           .pd = pd->number(),
-                           .user_index = context.word(dctc::kUserIndex),
-                           .dc_role = DcRole::Target,
-                           .dc_key = context[dctc::kDcAccessKey],
-                           .srq = srq,
-                           .receive_cq = cq,
-                           .responder_scatter_size = scatter_size}));
+  HCASIM_CHECK(make_qp(command, Kind::Dct,
+                       {.service = Service::Dc,
+                        .pd = pd->number(),
+                        .user_index = context.word(dctc::kUserIndex),
+                        .dc_role = DcRole::Target,
+                        .dc_key = context[dctc::kDcAccessKey],
+                        .srq = srq,
+                        .receive_cq = cq,
+                        .responder_scatter_size = scatter_size}));
   return start_target(command, context);
 }
 

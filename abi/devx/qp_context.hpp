@@ -8,7 +8,8 @@ namespace hcasim::abi::devx {
 
 /// By the value of `st`.
 inline constexpr std::array<std::optional<sim::Service>, 6> kServices{
-    sim::Service::Rc, sim::Service::Uc, sim::Service::Ud, sim::Service::Xrc, std::nullopt, sim::Service::Dc};
+    sim::Service::Rc,  sim::Service::Uc, sim::Service::Ud,
+    sim::Service::Xrc, std::nullopt,     sim::Service::Dc};
 
 enum ReceiveQueueType : uint8_t { kOwn = 0, kShared = 1, kNone = 3 };
 enum AtomicMode : uint8_t { kNoAtomics = 0, kPlainAtomics = 1, kUpTo8Bytes = 3, kUpTo256Bytes = 8 };

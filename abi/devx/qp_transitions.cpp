@@ -21,6 +21,7 @@ enum Option : uint64_t {
   kPkey = 1 << 4,
   kQkey = 1 << 5,
   kRnrTimer = 1 << 6,
+  kPathLimitsAndRetries = 7 << 7 | 7 << 12,
   kPort = 1 << 16,
   kCounterSet = 1 << 25,
   kStream = 1ULL << 32,
@@ -191,6 +192,9 @@ Status rtr_to_rts(Command& command) {
 Status rts_to_rts(Command& command) {
   HCASIM_TRY(draft,
              begin_transition(command, IBV_QPS_RTS, 0, kRights | kQkey | kRnrTimer | kCounterSet));
+  if (options_of(command) & kPathLimitsAndRetries) {
+    return command.not_modelled("changing the path, READ limits or retries of a QP in RTS");
+  }
   if (options_of(command) & kStream) {
     const uint32_t stream = command.in.word(qp_box::kDciStreamChannelId);
     sim::DcInitiator* const initiator = qp_of(command).requester().initiator();

@@ -43,11 +43,13 @@ Status create_shared_queue(Command& command, Kind kind, Fields queue, bool has_h
   const uint32_t header = layout != Layout::Cyclic ? 1 : 0;
   HCASIM_TRY(stride_log2, command.within(queue, wq::kLogWqStride, kSegmentLog2 + header,
                                          kSegmentLog2 + std::bit_width(sim::kMaxSrqSge)));
-  HCASIM_TRY(count_log2, command.within(queue, wq::kLogWqSz, 0, std::bit_width(profile.max_srq_wr)));
+  HCASIM_TRY(count_log2,
+             command.within(queue, wq::kLogWqSz, 0, std::bit_width(profile.max_srq_wr)));
   sim::Ring ring{.count = 1U << count_log2, .stride = 1U << stride_log2};
   HCASIM_TRY(limit, command.within(queue, wq::kLwm, 0, ring.count - 1));
   HCASIM_TRY(pd, command.need<PdObject>(queue, wq::kPd, "protection domain"));
-  HCASIM_TRY(address, command.need_memory({queue, wq::kWqUmemId, wq::kWqUmemOffset}, ring.size(), kRingAlignment, false));
+  HCASIM_TRY(address, command.need_memory({queue, wq::kWqUmemId, wq::kWqUmemOffset}, ring.size(),
+                                          kRingAlignment, false));
   HCASIM_CHECK(context.pin(ring, address));
   HCASIM_TRY(record, command.need_record({queue, wq::kDbrUmemId, wq::kDbrAddr}, 1));
 
@@ -117,7 +119,8 @@ Status create_cq(Command& command) {
   Context& context = command.context;
   const Fields cq = command.in.part(cq_box::kCqc);
   HCASIM_TRY(size, command.within(cq, cqc::kCqeSz, k64Bytes, k128BytesPadded));
-  HCASIM_TRY(count_log2, command.within(cq, cqc::kLogCqSize, 0, std::bit_width(sim::kMaxCqEntries)));
+  HCASIM_TRY(count_log2,
+             command.within(cq, cqc::kLogCqSize, 0, std::bit_width(sim::kMaxCqEntries)));
   if (cq[cqc::kCEqn] - kFirstEventQueue >= completion_vectors()) {
     return command.refuse(Refusal::BadResource, cqc::kCEqn, cq[cqc::kCEqn],
                           "there is no such event queue; ask mlx5dv_devx_query_eqn for one");
@@ -149,12 +152,15 @@ Status create_cq(Command& command) {
 }
 
 Status modify_cq(Command& command) {
+  constexpr uint32_t kModeration = 1 << 0 | 1 << 1;
   constexpr uint32_t kOverrun = 1 << 2;
   if (command.in[header::kOpMod] != 0) return command.not_modelled("resizing a CQ through DEVX");
   const uint32_t changed = command.in.word(cq_box::kModifyFieldSelect);
-  if (changed & ~kOverrun) return command.not_modelled("changing a CQ's moderation or event queue");
-  if (changed != 0) {
-    command.resource.as<CqObject>().cq->set_ignore_overrun(command.in.part(cq_box::kCqc)[cqc::kOi] != 0);
+  if (changed & ~(kModeration | kOverrun))
+    return command.not_modelled("changing a CQ's event queue or mode");
+  if (changed & kOverrun) {
+    command.resource.as<CqObject>().cq->set_ignore_overrun(
+        command.in.part(cq_box::kCqc)[cqc::kOi] != 0);
   }
   return {};
 }
@@ -166,15 +172,20 @@ Status query_cq(Command& command) {
   constexpr uint8_t kFired = 10;
   const sim::Cq& cq = *command.resource.as<CqObject>().cq;
   const sim::CqConfig& config = cq.config();
-  const uint8_t size = config.padded ? k128BytesPadded : config.ring.stride == 64 ? k64Bytes : k128Bytes;
-  const uint8_t arming = !cq.armed() ? kFired : cq.armed()->solicited_only ? kArmedForSolicited : kArmed;
+  const uint8_t size = config.padded              ? k128BytesPadded
+                       : config.ring.stride == 64 ? k64Bytes
+                                                  : k128Bytes;
+  const uint8_t arming = !cq.armed()                  ? kFired
+                         : cq.armed()->solicited_only ? kArmedForSolicited
+                                                      : kArmed;
   command.out.part(cq_box::kCqc)
       .set(cqc::kStatus, cq.is_overrun() ? kOverflow : 0)
       .set(cqc::kCqeSz, size)
       .set(cqc::kCc, config.collapsed)
       .set(cqc::kOi, config.ignore_overrun)
       .set(cqc::kCqeCompEn, config.compression.has_value())
-      .set(cqc::kMiniCqeResFormat, static_cast<uint8_t>(config.compression.value_or(MiniCqeFormat::Hash)))
+      .set(cqc::kMiniCqeResFormat,
+           static_cast<uint8_t>(config.compression.value_or(MiniCqeFormat::Hash)))
       .set(cqc::kSt, arming)
       .set(cqc::kLogCqSize, std::countr_zero(config.ring.count))
       .set(cqc::kUarPage, config.uar->page)
@@ -192,9 +203,11 @@ Status create_rmp(Command& command) {
 Status modify_rmp(Command& command) {
   constexpr uint32_t kError = 3;
   if (command.in[rmp_box::kRmpState] != kReady) {
-    return command.refuse(Refusal::BadResourceState, rmp_box::kRmpState, command.in[rmp_box::kRmpState], "the RMP is ready, which is 1");
+    return command.refuse(Refusal::BadResourceState, rmp_box::kRmpState,
+                          command.in[rmp_box::kRmpState], "the RMP is ready, which is 1");
   }
-  if (command.in[rmp_box::kState] == kError) return command.not_modelled("an RMP in the error state");
+  if (command.in[rmp_box::kState] == kError)
+    return command.not_modelled("an RMP in the error state");
   HCASIM_CHECK(command.within(command.in, rmp_box::kState, kReady, kReady));
   if (command.in[rmp_box::kBitmaskLwm] == 0) return {};
   return set_limit(command, command.in.part(rmp_box::kWq), wq::kLwm);
@@ -202,7 +215,8 @@ Status modify_rmp(Command& command) {
 
 Status query_rmp(Command& command) {
   const Layout layout = command.resource.as<SrqObject>().srq->config().queue.layout();
-  command.out.set(rmp_box::kState, kReady).set(rmp_box::kBasicCyclicRcvWqe, layout == Layout::Cyclic);
+  command.out.set(rmp_box::kState, kReady)
+      .set(rmp_box::kBasicCyclicRcvWqe, layout == Layout::Cyclic);
   describe_shared_queue(command, command.out.part(rmp_box::kWq));
   return {};
 }

@@ -145,8 +145,8 @@ std::optional<Entry> find_entry(int descriptor) {
 /// The errno value, or 0.
 template <class Command>
 int run_command(const Entry& entry, Command command) noexcept try {
-  // Linux refuses commands from another address space than the one that opened the device.
-  if (entry.inherited()) return EACCES;
+  if (in_borrowed_memory()) return EACCES;
+
   return command(*entry.file).error().code;
 } catch (const std::bad_alloc&) {
   return ENOMEM;
@@ -187,7 +187,9 @@ std::optional<int> serve_verbs_ioctl(int descriptor, void* header) noexcept {
     const std::optional<Entry> entry = table.find(descriptor);
     if (!entry) return std::nullopt;
     // A signal handler would wait for a lock that its own thread holds.
-    const auto verb = [&](OpenFile& file) { return file.verbs_ioctl(header); };
+    const auto verb = [&](OpenFile& file) {
+      return entry->inherited() ? file.verbs_ioctl_in_child(header) : file.verbs_ioctl(header);
+    };
     code = interrupts_us ? EDEADLK : run_command(*entry, verb);
   }
   if (code == 0) return 0;
@@ -201,6 +203,9 @@ std::optional<ssize_t> serve_write(int descriptor, const void* command, size_t s
   pthread_testcancel();
   const auto attempt = [&] {
     if (OwnWork::in_progress()) return EDEADLK;
+    // Linux takes writes only from the process that opened the device.
+    if (entry->inherited()) return EACCES;
+
     const OwnWork own_work;
     return run_command(*entry, [&](OpenFile& file) { return file.write(command, size); });
   };

@@ -19,6 +19,8 @@ class OpenFile {
   virtual std::optional<dev_t> device_number() const { return std::nullopt; }
   /// Serves RDMA_VERBS_IOCTL; other requests go to the real descriptor.
   virtual Status verbs_ioctl(void* /*header*/) { return Error{ENOTTY}; }
+  /// The same in a forked child, where the parent's locks may be held for ever.
+  virtual Status verbs_ioctl_in_child(void* /*header*/) { return Error{EACCES}; }
 
   /// Whether `write` carries commands. Otherwise it goes to the real descriptor.
   virtual bool takes_writes() const { return false; }
@@ -32,8 +34,8 @@ class OpenFile {
 };
 
 /// Neither function holds a lock while an OpenFile runs or is destroyed. In a forked child, an
-/// inherited descriptor keeps its device number, refuses verbs with EACCES and is not found here,
-/// and its OpenFile is never destroyed.
+/// inherited descriptor keeps its device number and is not found here, and its OpenFile is never
+/// destroyed.
 Status track_descriptor(int descriptor, std::shared_ptr<OpenFile> file);
 std::shared_ptr<OpenFile> find_descriptor(int descriptor);
 

@@ -5,35 +5,32 @@
 #include <rdma/mlx5-abi.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 
+#include "abi/mlx5/memory_slot.hpp"
 #include "abi/uverbs/objects.hpp"
 
 namespace hcasim::abi {
 namespace {
 
-constexpr uint32_t kMemoryUnit = 64;
 constexpr uint32_t kMaxAlignmentLog2 = 12;
+
+/// A forked child keeps no objects for a context of its parent's, so its handles name slots.
+constexpr uint32_t kChildHandles = 1U << 31;
 
 /// A piece of the adapter's own memory. Each has its own pages of the context's file, so it starts
 /// on a page.
 struct DeviceMemory : Object {
-  explicit DeviceMemory(Context& its_context) : context(its_context) {}
+  DeviceMemory(Context& its_context, MemorySlot its_slot, uint64_t its_length)
+      : context(its_context), slot(its_slot), length(its_length) {
+    context.usage().device_memory += round_up(length, MemorySlot::kUnit);
+  }
   ~DeviceMemory() override {
-    if (length == 0) return;
-    context.usage().device_memory -= round_up(length, kMemoryUnit);
-    context.discard_pages(first_page(), pages.get_size());
-  }
-
-  /// What libmlx5 makes its offset of. Slots are far enough apart for the longest piece.
-  uint16_t page_index() const {
-    return slot * divide_rounding_up(sim::kDeviceMemorySize, sim::page_size());
-  }
-  uint64_t first_page() const {
-    return (page_index() >> 8) << 16 | MLX5_IB_MMAP_DEVICE_MEM << 8 | (page_index() & 0xff);
+    context.usage().device_memory -= round_up(length, MemorySlot::kUnit);
+    std::ignore = slot.release(context);
   }
 
   Context& context;
-  uint32_t slot = 0;
-  uint64_t length = 0;
+  MemorySlot slot;
+  uint64_t length;
   sim::Mapping pages;
 };
 
@@ -43,26 +40,46 @@ Result<std::shared_ptr<T>> object_of(const Call& call, uint16_t id) {
   return call.context().objects().get<T>(handle);
 }
 
-Status allocate_memory(const Call& call) {
-  Context& context = call.context();
+Result<uint64_t> wanted_length(const Call& call) {
   HCASIM_TRY(length, call.value(UVERBS_ATTR_ALLOC_DM_LENGTH));
   HCASIM_TRY(alignment_log2, call.value(UVERBS_ATTR_ALLOC_DM_ALIGNMENT));
   const auto type = call.value(MLX5_IB_ATTR_ALLOC_DM_REQ_TYPE);
   if (type && *type != MLX5_IB_UAPI_DM_TYPE_MEMIC) return Error{EOPNOTSUPP};
   if (length == 0 || alignment_log2 > kMaxAlignmentLog2) return Error{EINVAL};
-  uint32_t& used = context.usage().device_memory;
-  if (!fits(used, length, sim::kDeviceMemorySize)) return Error{ENOMEM};
+  return length;
+}
 
-  const auto memory = std::make_shared<DeviceMemory>(context);
-  while (context.objects().by_number<DeviceMemory>(memory->slot)) ++memory->slot;
-  HCASIM_TRY(pages, context.map_pages(memory->first_page(), round_up(length, sim::page_size())));
-  memory->pages = std::move(pages);
-  memory->length = length;
-  used += round_up(length, kMemoryUnit);
-  context.objects().enrol(memory->slot, memory);
+Result<sim::Mapping> open_slot(const Call& call, MemorySlot slot, uint64_t length) {
   HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_ALLOC_DM_RESP_START_OFFSET, uint64_t{0}));
-  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_ALLOC_DM_RESP_PAGE_INDEX, memory->page_index()));
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_ALLOC_DM_RESP_PAGE_INDEX, slot.page_index()));
+  return call.context().map_pages(slot.first_page(), round_up(length, sim::page_size()));
+}
+
+Status allocate_memory(const Call& call) {
+  Context& context = call.context();
+  HCASIM_TRY(length, wanted_length(call));
+  if (!fits(context.usage().device_memory, length, sim::kDeviceMemorySize)) return Error{ENOMEM};
+  HCASIM_TRY(slot, MemorySlot::claim(context, length));
+  const auto memory = std::make_shared<DeviceMemory>(context, slot, length);
+  HCASIM_TRY(pages, open_slot(call, slot, length));
+  memory->pages = std::move(pages);
   return adopt(call, UVERBS_ATTR_ALLOC_DM_HANDLE, memory);
+}
+
+Status allocate_memory_in_child(const Call& call) {
+  HCASIM_TRY(length, wanted_length(call));
+  HCASIM_TRY(slot, MemorySlot::claim(call.context(), length));
+  if (const auto pages = open_slot(call, slot, length); !pages) {
+    HCASIM_CHECK(slot.release(call.context()));
+    return pages.error();
+  }
+  return call.set_value(UVERBS_ATTR_ALLOC_DM_HANDLE, kChildHandles + slot.number);
+}
+
+Status free_memory_in_child(const Call& call) {
+  HCASIM_TRY(handle, call.value(UVERBS_ATTR_FREE_DM_HANDLE));
+  if (handle < kChildHandles) return Error{EACCES};
+  return MemorySlot{static_cast<uint32_t>(handle - kChildHandles)}.release(call.context());
 }
 
 Status free_memory(const Call& call) {
@@ -73,7 +90,7 @@ Status free_memory(const Call& call) {
 Status query_memory(const Call& call) {
   HCASIM_TRY(memory, object_of<DeviceMemory>(call, MLX5_IB_ATTR_QUERY_DM_REQ_HANDLE));
   HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_QUERY_DM_RESP_START_OFFSET, uint64_t{0}));
-  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_QUERY_DM_RESP_PAGE_INDEX, memory->page_index()));
+  HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_QUERY_DM_RESP_PAGE_INDEX, memory->slot.page_index()));
   return call.output_value(MLX5_IB_ATTR_QUERY_DM_RESP_LENGTH, memory->length);
 }
 
@@ -171,7 +188,13 @@ constexpr std::array kMemoryMethods{
     Method{UVERBS_OBJECT_PD, MLX5_IB_METHOD_PD_QUERY, kVendorAttributes<2>, query_pd},
 };
 
+constexpr std::array kMemoryMethodsInChild{
+    Method{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_ALLOC, kAllocateMemory, allocate_memory_in_child},
+    Method{UVERBS_OBJECT_DM, UVERBS_METHOD_DM_FREE, kCoreAttributes<1>, free_memory_in_child}};
+
 }  // namespace
+
+std::span<const Method> mlx5_memory_methods_in_child() { return kMemoryMethodsInChild; }
 
 std::span<const Method> mlx5_memory_methods() { return kMemoryMethods; }
 

@@ -133,6 +133,10 @@ class Mlx5Vendor final : public Vendor {
     return {kMethods, mlx5_memory_methods(), devx::methods()};
   }
 
+  std::span<const Method> methods_in_child() const override {
+    return mlx5_memory_methods_in_child();
+  }
+
   Mlx5Uars& uars() { return uars_; }
 
   Status plan_cq(const Call& call, bool /*wants_timestamps*/, Plan<sim::CqConfig>& plan) override {

@@ -3,6 +3,7 @@ target_sources(hcasim_abi PRIVATE
   call.cpp
   context.cpp
   cq_commands.cpp
+  creation_methods.cpp
   device_commands.cpp
   dispatch.cpp
   memory_commands.cpp

@@ -33,6 +33,29 @@ Result<Call> Call::read(Context& context, void* header) {
   return call;
 }
 
+Result<Call> Call::as_write(Tunnel& tunnel, uint32_t command, std::span<const std::byte> request,
+                            std::span<std::byte> response) const {
+  const auto buffer = [](uint16_t id, std::span<const std::byte> bytes) {
+    return ib_uverbs_attr{.attr_id = id,
+                          .len = static_cast<uint16_t>(bytes.size()),
+                          .data = reinterpret_cast<uintptr_t>(bytes.data())};
+  };
+  tunnel.attributes = {
+      ib_uverbs_attr{.attr_id = UVERBS_ATTR_WRITE_CMD, .len = sizeof(uint64_t), .data = command},
+      buffer(UVERBS_ATTR_CORE_IN, request), buffer(UVERBS_ATTR_CORE_OUT, response)};
+  uint16_t count = 3;
+  for (const uint16_t id : {UVERBS_ATTR_UHW_IN, UVERBS_ATTR_UHW_OUT}) {
+    if (has(id)) tunnel.attributes[count++] = *find(id);
+  }
+  tunnel.header = header_;
+  auto& header = *reinterpret_cast<ib_uverbs_ioctl_hdr*>(tunnel.header.data());
+  header.length = sizeof header + count * sizeof(ib_uverbs_attr);
+  header.object_id = UVERBS_OBJECT_DEVICE;
+  header.method_id = UVERBS_METHOD_INVOKE_WRITE;
+  header.num_attrs = count;
+  return read(*context_, &tunnel);
+}
+
 Status Call::check_attributes(std::span<const uint16_t> known) const {
   for (const ib_uverbs_attr& attribute : attributes_) {
     if (std::ranges::count(known, attribute.attr_id) == 0) {

@@ -35,6 +35,15 @@ class Call {
  public:
   static Result<Call> read(Context& context, void* header);
 
+  /// Room for a call that hcasim makes itself.
+  struct Tunnel {
+    alignas(ib_uverbs_ioctl_hdr) std::array<std::byte, sizeof(ib_uverbs_ioctl_hdr)> header;
+    std::array<ib_uverbs_attr, 5> attributes;
+  };
+  /// A write command with these core buffers, and with this call's vendor buffers.
+  Result<Call> as_write(Tunnel& tunnel, uint32_t command, std::span<const std::byte> request,
+                        std::span<std::byte> response) const;
+
   Context& context() const { return *context_; }
   const ib_uverbs_ioctl_hdr& header() const {
     return *reinterpret_cast<const ib_uverbs_ioctl_hdr*>(header_.data());

@@ -10,6 +10,10 @@ namespace hcasim::abi {
 /// Finds the call's handler and runs it. EPROTONOSUPPORT tells libibverbs to send that verb as a
 /// tunnelled write command instead, which is how most reach us.
 Status dispatch(const Call& call);
+/// A forked child has only a still copy of its parent's engine, so it gets the commands that need
+/// no more, and EACCES for the others.
+Status dispatch_in_child(const Call& call);
+std::span<const Method> creation_methods();
 
 uint32_t completion_vectors();
 

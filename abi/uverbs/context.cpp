@@ -37,6 +37,11 @@ Status Context::verbs_ioctl(void* header) {
   return dispatch(call);
 }
 
+Status Context::verbs_ioctl_in_child(void* header) {
+  HCASIM_TRY(call, Call::read(*this, header));
+  return dispatch_in_child(call);
+}
+
 Status Context::open(const Call& call) {
   if (is_open()) return Error{EINVAL};
   if (adapter().has_failed) return Error{EIO};

@@ -22,6 +22,7 @@ class Context final : public OpenFile, sim::EventSink {
 
   std::optional<dev_t> device_number() const override { return uverbs_device_number(index_); }
   Status verbs_ioctl(void* header) override;
+  Status verbs_ioctl_in_child(void* header) override;
 
   Runtime& runtime() const { return *runtime_; }
   const Config& config() const { return runtime_->simulator().config(); }

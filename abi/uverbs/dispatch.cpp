@@ -159,6 +159,8 @@ Status dispatch(const Call& call) {
   }
   const Method* method = find_method(kMethods, call.header());
   if (method == nullptr && context.is_open()) {
+    method = find_method(creation_methods(), call.header());
+
     for (const std::span<const Method> table : context.vendor().methods()) {
       if (method == nullptr) method = find_method(table, call.header());
     }
@@ -166,6 +168,24 @@ Status dispatch(const Call& call) {
   if (method == nullptr) return Error{EPROTONOSUPPORT};
   HCASIM_CHECK(call.check_attributes(method->attributes));
   return method->handler(call);
+}
+
+Status dispatch_in_child(const Call& call) {
+  if (!call.context().is_open()) return Error{EACCES};
+  if (const Method* method =
+          find_method(call.context().vendor().methods_in_child(), call.header())) {
+    HCASIM_CHECK(call.check_attributes(method->attributes));
+    return method->handler(call);
+  }
+  const Method* const method = find_method(kMethods, call.header());
+  Handler handler = method != nullptr ? method->handler : nullptr;
+  if (handler == invoke_write) {
+    HCASIM_TRY(id, call.value(UVERBS_ATTR_WRITE_CMD));
+    const auto* const command = std::ranges::find(kCommands, id, &Command::id);
+    if (command != kCommands.end()) handler = command->handler;
+  }
+  const std::array<Handler, 4> queries{query_device, query_port, query_gid_entry, query_gid_table};
+  return std::ranges::count(queries, handler) > 0 ? dispatch(call) : Error{EACCES};
 }
 
 }  // namespace hcasim::abi

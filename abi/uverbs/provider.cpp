@@ -105,8 +105,10 @@ bool show(const Post& post) noexcept try {
   return status;
 }
 
-[[gnu::noinline]] ibv_cq_ex* create_polled_cq(ibv_cq_ex* (*real)(ibv_context*, ibv_cq_init_attr_ex*),
-                                          ibv_context* context, ibv_cq_init_attr_ex* attributes) {
+[[gnu::noinline]] ibv_cq_ex* create_polled_cq(ibv_cq_ex* (*real)(ibv_context*,
+                                                                 ibv_cq_init_attr_ex*),
+                                              ibv_context* context,
+                                              ibv_cq_init_attr_ex* attributes) {
   ibv_cq_ex* const cq = real(context, attributes);
   if (cq != nullptr) Wrapped<start_poll>::wrap(cq->start_poll);
   return cq;

@@ -38,6 +38,8 @@ class Vendor {
   virtual Status open(const Call& call) = 0;
   virtual Status describe_device(const Call& call) const = 0;
   virtual std::vector<std::span<const Method>> methods() const { return {}; }
+  /// Those that a forked child may call on its parent's context. They must leave the engine alone.
+  virtual std::span<const Method> methods_in_child() const { return {}; }
 
   virtual Status plan_cq(const Call& call, bool wants_timestamps, Plan<sim::CqConfig>& plan) = 0;
   /// The address of the new ring.

@@ -95,6 +95,7 @@ struct AdapterIdentity {
   /// The interface of the real machine that stands for the port's.
   std::string net_device;
   uint32_t net_device_index = 0;
+  std::optional<Mac> net_device_mac;
 
   bool is_ethernet() const { return link == LinkLayer::Ethernet; }
   Port port() const { return {lid, link, port_guid, host}; }

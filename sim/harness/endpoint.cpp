@@ -37,7 +37,7 @@ Endpoint::Endpoint(Bench& bench, const Shape& shape)
                           .clock = &bench.clock,
                           .timestamps = shape.timestamps,
                           .ignore_overrun = shape.ignore_overrun,
- .compression = shape.compression,
+                          .compression = shape.compression,
                           .events = this}) {
   require(cq_.activate());
   QpConfig config = shape.qp;

@@ -83,11 +83,11 @@ Verdict KeyTable::configure(KeyUser user, const WindowBinding& change,
   }
 
   if (layout) {
-    const size_t end = change.first_piece + layout->pieces().size();
+    const size_t end = change.first_piece + layout->entries();
     if (end > context.capacity) {
       return refuse(text("its list has room for {} entries, not {}", context.capacity, end));
     }
-    if (change.first_piece > 0) {
+    if (change.is_partial && layout->entries() == layout->pieces().size()) {
       std::vector<KeyLayout::Piece> pieces = context.layout.pieces();
       pieces.resize(std::max(pieces.size(), end), {.length = context.piece_length});
       std::ranges::copy(layout->pieces(), pieces.begin() + change.first_piece);

@@ -18,9 +18,11 @@ class KeyLayout {
   };
 
   KeyLayout() = default;
-  explicit KeyLayout(std::vector<Piece> pieces, uint32_t repeats = 1);
+  explicit KeyLayout(std::vector<Piece> pieces, std::optional<uint32_t> repeats = std::nullopt);
 
   const std::vector<Piece>& pieces() const { return pieces_; }
+  /// The room that it takes in a key. An interleaved layout needs one more, for its header.
+  size_t entries() const { return pieces_.size() + (is_interleaved_ ? 1 : 0); }
   /// The piece that holds the byte at `offset`, from that byte on. Empty past the end.
   std::optional<Piece> at(uint64_t offset) const;
 
@@ -29,6 +31,7 @@ class KeyLayout {
   /// Where each piece ends, within one round.
   std::vector<uint64_t> ends_;
   uint32_t repeats_ = 0;
+  bool is_interleaved_ = false;
 };
 
 }  // namespace hcasim::sim

@@ -40,8 +40,10 @@ KeyTable::Resolved locate(const MemoryKey& region, const KeyUse& use) {
 
 }  // namespace
 
-KeyLayout::KeyLayout(std::vector<Piece> pieces, uint32_t repeats)
-    : pieces_(std::move(pieces)), repeats_(repeats) {
+KeyLayout::KeyLayout(std::vector<Piece> pieces, std::optional<uint32_t> repeats)
+    : pieces_(std::move(pieces)),
+      repeats_(repeats.value_or(1)),
+      is_interleaved_(repeats.has_value()) {
   uint64_t end = 0;
   for (const Piece& piece : pieces_) ends_.push_back(end += piece.length);
 }

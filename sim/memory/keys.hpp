@@ -102,7 +102,8 @@ struct WindowBinding {
   uint8_t fields = 0;
   uint8_t changed_access = 0;
   Precondition precondition = Precondition::None;
-  /// The first entry of the list that is replaced.
+  /// Only the entries from `first_piece` on are replaced, and the rest of the list stays.
+  bool is_partial = false;
   uint16_t first_piece = 0;
   uint32_t qp = kAnyQp;
 };

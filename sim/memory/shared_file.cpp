@@ -18,9 +18,10 @@ Status SharedFile::grow_to(uint64_t size) {
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
     return Error{ENOMEM, "shared memory would exceed the file size limit (ulimit -f)"};
   }
-  if (ftruncate(descriptor(), static_cast<off_t>(size)) != 0) {
-    return Error{ENOMEM, "cannot grow shared memory"};
-  }
+  // Unlike ftruncate, this cannot undo what a forked child has added.
+  int error = EINTR;
+  while (error == EINTR) error = posix_fallocate(descriptor(), static_cast<off_t>(size - 1), 1);
+  if (error != 0) return Error{ENOMEM, "cannot grow shared memory"};
   size_ = size;
   return {};
 }

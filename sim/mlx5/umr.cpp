@@ -28,7 +28,7 @@ constexpr std::array<std::pair<WindowBinding::Field, uint64_t>, 5> kFields{
      {WindowBinding::kFreedom, MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE},
      {WindowBinding::kQp, MLX5_WQE_UMR_CTRL_MKEY_MASK_QPN}}};
 
-/// The page size, the domain, and all of signatures.
+/// The page size, the domain, and leave for remote invalidation.
 constexpr uint64_t kUnmodelledFields = 1 << 1 | 1 << 7 | 1 << 8;
 
 WindowBinding read_change(const UmrControlSegment& control, const KeyContextSegment& context) {
@@ -49,6 +49,7 @@ WindowBinding read_change(const UmrControlSegment& control, const KeyContextSegm
     change.precondition = Precondition::IsInUse;
   }
   if (control.flags & MLX5_WQE_UMR_CTRL_FLAG_TRNSLATION_OFFSET) {
+    change.is_partial = true;
     change.first_piece = control.list_offset.get();
   }
   change.iova = context.iova.get();
@@ -79,7 +80,7 @@ Verdict decode_umr(ByteReader& reader, WorkRequest& request) {
   if (!reader.take(context)) return missing_segment(request, "key context");
   if (control.changed_fields.get() & kUnmodelledFields) {
     return broke(Rule::NotModelled,
-                 "a UMR that changes a key's page size, domain or signature is not modelled");
+                 "a UMR that changes a key's page size, domain or en_rinval is not modelled");
   }
 
   WindowBinding& binding = request.binding;

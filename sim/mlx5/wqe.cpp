@@ -26,7 +26,6 @@ constexpr std::array kOpcodes{
     for_ethernet(kMultiPacketOpcode, "ENHANCED_MPSW"),
     unmodelled(0x0f, "WAIT"),
     unmodelled(MLX5_OPCODE_SET_PSV, "SET_PSV"),
-
     unmodelled(MLX5_OPCODE_TAG_MATCHING, "tag matching"),
     unmodelled(MLX5_OPCODE_FLOW_TBL_ACCESS, "flow table access"),
 };

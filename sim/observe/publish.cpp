@@ -77,7 +77,8 @@ SendWait Requester::current_wait() const {
     const WorkRequest& request = cursor_->request;
     if (is_fenced(request)) return SendWait::Fence;
     if (exceeds_read_limit(request)) return SendWait::ReadLimit;
-    if (is_local(request.operation) || (dc_ && cursor_ != tasks_.begin())) return SendWait::EarlierWqes;
+    if (is_local(request.operation) || (dc_ && cursor_ != tasks_.begin()))
+      return SendWait::EarlierWqes;
   }
   return SendWait::Link;
 }

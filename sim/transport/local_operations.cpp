@@ -7,12 +7,26 @@
 
 namespace hcasim::sim {
 
+namespace {
+
+/// In parts, since a key of tiny pieces makes a long payload.
+Verdict read_and_discard(const BufferList& buffers, uint64_t length) {
+  constexpr uint64_t kPart = 1 << 16;
+  for (uint64_t done = 0; done < length; done += kPart) {
+    Payload unused;
+    if (auto verdict = buffers.map(done, std::min(kPart, length - done), unused)) return verdict;
+  }
+  return {};
+}
+
+}  // namespace
+
 void Requester::execute_locally(Task& task) {
   task.started = true;
   const WorkRequest& request = task.request;
   KeyTable& keys = qp_.engine().keys;
   const KeyUser user{qp_.config().pd, qp_.number()};
-  Payload unused;
+
   Verdict verdict;
   switch (request.operation) {
     case Operation::BindWindow: verdict = keys.bind(user, request.binding); break;
@@ -21,7 +35,7 @@ void Requester::execute_locally(Task& task) {
       break;
     case Operation::ConfigureKey: verdict = configure_key(task); break;
     case Operation::Copy: verdict = copy_memory(task); break;
-    case Operation::Dump: verdict = buffers_of(task, 0).map(0, request.length, unused); break;
+    case Operation::Dump: verdict = read_and_discard(buffers_of(task, 0), request.length); break;
     default: break;
   }
   if (verdict) fail(task, std::move(*verdict));

@@ -91,7 +91,10 @@ Status resolve_path(const Adapter& from, AddressVector& path) {
 
 bool route(const Adapter& from, AddressVector& path) {
   if (from.identity.is_ethernet()) {
-    const std::optional<Port> port = port_with(from.engine, path.mac);
+    // All ports name one net device, so its MAC stands for whichever has the GID.
+    const std::optional<Port> port = path.mac == from.identity.net_device_mac
+                                         ? port_with(from.engine, LinkLayer::Ethernet, path.dgid)
+                                         : port_with(from.engine, path.mac);
     path.dlid = port ? port->lid : 0;
     path.global = true;
   }

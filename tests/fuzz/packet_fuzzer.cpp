@@ -90,9 +90,11 @@ class Peers {
     packet.key = qp.service() == Service::Ud ? kQkey : memory.pick_key();
     if (!input_.rarely()) transfer_ = {memory.pick_address(), memory.pick_length()};
     packet.transfer = transfer_;
-    packet.atomic = {input_.below(4), input_.below(4), {input_.below(4), input_.below(4)}, input_.flag()};
+    packet.atomic = {
+        input_.below(4), input_.below(4), {input_.below(4), input_.below(4)}, input_.flag()};
     if (is_atomic(packet.kind)) packet.transfer.length = input_.mostly(input_.one_of({8U, 4U}));
-    packet.dc = {.access_key = input_.rarely(), .connection = input_.below(3), .first_psn = packet.psn};
+    packet.dc = {
+        .access_key = input_.rarely(), .connection = input_.below(3), .first_psn = packet.psn};
     if (qp.service() == Service::Ud && input_.rarely()) {
       packet.set(Packet::kHasGrh);
       packet.destination_qp = kMulticastQp;
@@ -142,7 +144,8 @@ void run(Input& input) {
   Rig rig(input, input.one_of({Family::Mlx5, Family::Mlx4}), fabric);
   const uint8_t mtu_log2 = 8 + input.below(5);
   const Psn psn(-uint64_t{input.any<uint8_t>()});
-  const Service service = input.one_of({Service::Rc, Service::Uc, Service::Ud, Service::Xrc, Service::Dc});
+  const Service service =
+      input.one_of({Service::Rc, Service::Uc, Service::Ud, Service::Xrc, Service::Dc});
   rig.add(service).connect({kPeerNumber, input.one_of({kPeerNumber, kThirdNumber})}, mtu_log2, psn);
   Queues& second = rig.add(service, service == Service::Xrc || service == Service::Dc);
   second.connect({kPeerNumber + 1}, mtu_log2, psn);

@@ -62,7 +62,8 @@ RegisteredMemory::RegisteredMemory(sim::Engine& engine, Input& input)
   indirect_.kind = sim::MemoryKey::Kind::Indirect;
   indirect_.pd = kPd;
   indirect_.access = kAllRights;
-  indirect_.context = std::make_unique<sim::KeyContext>(sim::KeyContext{.takes_umr = true, .capacity = 8});
+  indirect_.context =
+      std::make_unique<sim::KeyContext>(sim::KeyContext{.takes_umr = true, .capacity = 8});
   require(static_cast<bool>(engine.keys.add(indirect_)), "a key was refused");
 }
 

@@ -16,13 +16,14 @@ constexpr uint32_t kRemoteRights =
 /// Any shape that the kernel's side would let through, but small, so that rings wrap.
 Endpoint::Shape pick_shape(Input& input, Family family, Service service, bool is_target) {
   const bool is_mlx5 = family == Family::Mlx5;
-  Endpoint::Shape shape{.qp = {.service = service, .pd = kPd, .xrc_domain = is_target && service == Service::Xrc},
-                        .send_blocks = 32 / input.power_of_two(0, 5),
-                        .receive_count = 8 / input.power_of_two(0, 3),
-                        .receive_stride = input.power_of_two(4, 9),
-                        .cq_count = 16 / input.power_of_two(0, 3),
-                        .cqe_size = input.power_of_two(5, 6) << is_mlx5,
-                        .ignore_overrun = is_mlx5 && input.rarely()};
+  Endpoint::Shape shape{
+      .qp = {.service = service, .pd = kPd, .xrc_domain = is_target && service == Service::Xrc},
+      .send_blocks = 32 / input.power_of_two(0, 5),
+      .receive_count = 8 / input.power_of_two(0, 3),
+      .receive_stride = input.power_of_two(4, 9),
+      .cq_count = 16 / input.power_of_two(0, 3),
+      .cqe_size = input.power_of_two(5, 6) << is_mlx5,
+      .ignore_overrun = is_mlx5 && input.rarely()};
   if (is_target || (service != Service::Xrc && input.rarely())) {
     shape.receive_layout = Layout::Linked;
     shape.receive_stride = std::max(shape.receive_stride, 2 * kSegmentSize);
@@ -193,6 +194,9 @@ void Queues::act() {
 void Queues::check() {
   for (const Completion& completion : endpoint.completions) {
     if (completion.kind != Completion::Kind::Request || !is_reliable(qp().service())) continue;
+    // The other streams of a DC initiator go on after one has failed.
+    if (qp().config().dc_streams_log2 != 0) continue;
+
     require(!send_failed_ || completion.syndrome.status == IBV_WC_WR_FLUSH_ERR,
             "a reliable QP did not flush a WQE that follows a failed one");
     send_failed_ |= completion.failed();

@@ -30,7 +30,21 @@ Attribute value(uint16_t id, uint64_t number);
 Attribute output(uint16_t id, size_t size);
 
 /// What a call that succeeds gives to the program.
-enum class Made : uint8_t { Nothing, Pd, Mr, Mw, Xrcd, Cq, Srq, Qp, Uar, Channel, EventFile, Umem, DevxObject };
+enum class Made : uint8_t {
+  Nothing,
+  Pd,
+  Mr,
+  Mw,
+  Xrcd,
+  Cq,
+  Srq,
+  Qp,
+  Uar,
+  Channel,
+  EventFile,
+  Umem,
+  DevxObject
+};
 
 /// An ioctl before it is laid out in memory. The attribute that tells what was made comes first.
 struct VerbsCall {

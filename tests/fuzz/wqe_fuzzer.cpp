@@ -22,7 +22,8 @@ void decode_alone(Input& input, Service service) {
             "inline data lies outside its WQE");
     length += segment.length;
   }
-  require(sim::is_local(request.operation) || length == request.length, "the segments do not add up to the message");
+  require(sim::is_local(request.operation) || length == request.length,
+          "the segments do not add up to the message");
 }
 
 }  // namespace
@@ -35,8 +36,9 @@ void run(Input& input) {
   sim::LocalFabric fabric;
   Rig rig(input, kFamily, fabric);
   Queues& first = rig.add(service);
-  Queues& second = input.rarely() ? rig.add(input.one_of({Service::Rc, Service::Uc, Service::Xrc}))
-                                  : rig.add(service, service == Service::Xrc || service == Service::Dc);
+  Queues& second = input.rarely()
+                       ? rig.add(input.one_of({Service::Rc, Service::Uc, Service::Xrc}))
+                       : rig.add(service, service == Service::Xrc || service == Service::Dc);
   const uint8_t mtu_log2 = 8 + input.below(5);
   const sim::Psn psn(-uint64_t{input.any<uint8_t>()});
   first.connect(second.address(), mtu_log2, psn);

@@ -28,7 +28,8 @@ class WqeMaker {
          is_mlx5 ? uint8_t{MLX5_OPCODE_UMR} : uint8_t{MLX4_OPCODE_LOCAL_INVAL}}));
     window_ = memory_.pick_window();
     if (is_mlx5 && input_.rarely()) {
-      opcode_ = input_.one_of<uint8_t>({MLX5_OPCODE_ATOMIC_MASKED_CS, MLX5_OPCODE_ATOMIC_MASKED_FA, MLX5_OPCODE_MMO, mlx5::kDumpOpcode});
+      opcode_ = input_.one_of<uint8_t>({MLX5_OPCODE_ATOMIC_MASKED_CS, MLX5_OPCODE_ATOMIC_MASKED_FA,
+                                        MLX5_OPCODE_MMO, mlx5::kDumpOpcode});
       modifier_ = opcode_ == MLX5_OPCODE_MMO ? 1 : 8 + input_.below(2);
     }
     is_mlx5 ? make_mlx5() : make_mlx4();
@@ -65,8 +66,8 @@ class WqeMaker {
     finish(mlx5::ControlSegment{
         .modifier_index_opcode = modifier_ << 24 | (sender_.next_index() & 0xffff) << 8 | opcode_,
         .qp_and_size = sender_.qp().number() << 8 | size_field(),
- .stream = {0, static_cast<uint8_t>(input_.below(3))},
- .flags = static_cast<uint8_t>(MLX5_WQE_CTRL_CQ_UPDATE ^ input_.any<uint8_t>()),
+        .stream = {0, static_cast<uint8_t>(input_.below(3))},
+        .flags = static_cast<uint8_t>(MLX5_WQE_CTRL_CQ_UPDATE ^ input_.any<uint8_t>()),
         .extra_word = window_});
   }
 
@@ -98,18 +99,23 @@ class WqeMaker {
   void append_key_list() {
     const uint16_t entries = input_.below(8);
     window_ = input_.mostly(memory_.indirect_key());
-    append(wqe_, mlx5::UmrControlSegment{.flags = input_.mostly<uint8_t>(MLX5_WQE_UMR_CTRL_FLAG_INLINE),
-        .list_size = static_cast<uint16_t>(entries + 1), .list_offset = static_cast<uint16_t>(input_.below(4)),
-        .changed_fields = input_.mostly<uint32_t>(MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN | MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE)});
+    append(wqe_, mlx5::UmrControlSegment{
+                     .flags = input_.mostly<uint8_t>(MLX5_WQE_UMR_CTRL_FLAG_INLINE),
+                     .list_size = static_cast<uint16_t>(entries + 1),
+                     .list_offset = static_cast<uint16_t>(input_.below(4)),
+                     .changed_fields = input_.mostly<uint32_t>(MLX5_WQE_UMR_CTRL_MKEY_MASK_LEN |
+                                                               MLX5_WQE_UMR_CTRL_MKEY_MASK_FREE)});
     append(wqe_, mlx5::KeyContextSegment{.length = uint64_t{2} * memory_.pick_length()});
     if (input_.flag()) {
       for (int i = 0; i <= entries; ++i) append(wqe_, memory_.pick_segment());
       return;
     }
     const uint16_t size = input_.below(16);
-    append(wqe_, mlx5::RepeatBlock{uint32_t{size} * entries, mlx5::RepeatBlock::kMark, input_.below(1024), 0, entries});
+    append(wqe_, mlx5::RepeatBlock{uint32_t{size} * entries, mlx5::RepeatBlock::kMark,
+                                   input_.below(1024), 0, entries});
     for (int i = 0; i < entries; ++i) {
-      append(wqe_, mlx5::RepeatEntry{static_cast<uint16_t>(input_.below(64)), size, memory_.pick_key(), memory_.pick_address()});
+      append(wqe_, mlx5::RepeatEntry{static_cast<uint16_t>(input_.below(64)), size,
+                                     memory_.pick_key(), memory_.pick_address()});
     }
   }
 

@@ -6,7 +6,7 @@ namespace hcasim::test {
 namespace {
 
 /// Too long for mlx5 to put into a CQE, where no key would be checked.
-constexpr uint32_t kLength = 256;
+constexpr uint32_t kMessageLength = 256;
 constexpr uint32_t kWrongKeyBits = 0x5a5a00;
 constexpr uint32_t kFlushed = 0xf9;
 
@@ -56,18 +56,20 @@ class Errors : public PairTest {
 
   /// A WRITE, a READ and an atomic at `target`.
   std::vector<Request> accesses_to(Remote target) const {
-    return {Request::write(local_.sge(0, kLength), target),
-            Request::read(local_.sge(0, kLength), target),
+    return {Request::write(local_.sge(0, kMessageLength), target),
+            Request::read(local_.sge(0, kMessageLength), target),
             Request::fetch_add(local_.sge(0, 8), target, 1)};
   }
 
-  Request good_write() const { return Request::write(local_.sge(0, kLength), remote_.remote()); }
+  Request good_write() const {
+    return Request::write(local_.sge(0, kMessageLength), remote_.remote());
+  }
 };
 HCASIM_TEST_BOTH_PATHS(Errors);
 
 TEST_P(Errors, AWrongLocalKey) {
   local_.fill(1);
-  expect_failure(Request::write(with_wrong_key(local_.sge(0, kLength)), remote_.remote()),
+  expect_failure(Request::write(with_wrong_key(local_.sge(0, kMessageLength)), remote_.remote()),
                  IBV_WC_LOC_PROT_ERR, 0x52);
   EXPECT_TRUE(remote_.is_zero());
   EXPECT_EQ(responder_.state(), IBV_QPS_RTS);
@@ -77,20 +79,20 @@ TEST_P(Errors, ALocalKeyThatWasDeregistered) {
   const Request write = good_write();
   ASSERT_TRUE(succeeded(requester_.run(write)));
   local_.deregister();
-  const Buffer successor(requester_.context().pd(), kLength);
+  const Buffer successor(requester_.context().pd(), kMessageLength);
   expect_failure(write, IBV_WC_LOC_PROT_ERR, 0x52);
 }
 
 TEST_P(Errors, ALocalKeyOfAnotherPd) {
   const Owned<ibv_pd> pd = own(ibv_alloc_pd(requester_.context().get()));
-  const Buffer foreign(pd.get(), kLength);
+  const Buffer foreign(pd.get(), kMessageLength);
   expect_failure(Request::write(foreign.sge(), remote_.remote()), IBV_WC_LOC_PROT_ERR);
 }
 
 TEST_P(Errors, AnEntryThatLeavesItsRegionByOneByte) {
-  for (const size_t offset : {local_.size() - kLength + 1, SIZE_MAX}) {
+  for (const size_t offset : {local_.size() - kMessageLength + 1, SIZE_MAX}) {
     reconnect();
-    expect_failure(Request::write(local_.sge(offset, kLength), remote_.remote()),
+    expect_failure(Request::write(local_.sge(offset, kMessageLength), remote_.remote()),
                    IBV_WC_LOC_PROT_ERR, 0x53);
   }
   EXPECT_TRUE(remote_.is_zero());
@@ -106,7 +108,7 @@ TEST_P(Errors, AnOverlongEntryIsNoticedOnlyAfterPacketsHaveGoneOut) {
 }
 
 TEST_P(Errors, AReadIntoARegionWithoutLocalWrite) {
-  const Buffer read_only(requester_.context().pd(), kLength, 0);
+  const Buffer read_only(requester_.context().pd(), kMessageLength, 0);
   remote_.fill(1);
   expect_failure(Request::read(read_only.sge(), remote_.remote()), IBV_WC_LOC_PROT_ERR, 0x33);
   EXPECT_TRUE(read_only.is_zero());
@@ -147,7 +149,7 @@ TEST_P(Errors, ARemoteAddressOutsideItsRegion) {
 
 TEST_P(Errors, ARemoteKeyOfAnotherPd) {
   const Owned<ibv_pd> pd = own(ibv_alloc_pd(responder_.context().get()));
-  const Buffer foreign(pd.get(), kLength);
+  const Buffer foreign(pd.get(), kMessageLength);
   for (const Request& request : accesses_to(foreign.remote())) {
     reconnect();
     expect_failure(request, IBV_WC_REM_ACCESS_ERR, 0x88);
@@ -160,7 +162,7 @@ TEST_P(Errors, EachRemoteAccessNeedsItsRightOnTheRegionAndOnTheQp) {
   local_.fill(1);
   for (size_t i = 0; i < kRights.size(); ++i) {
     SCOPED_TRACE(testing::Message() << "without right " << kRights[i]);
-    const Buffer limited(responder_.context().pd(), kLength, kFullAccess & ~kRights[i]);
+    const Buffer limited(responder_.context().pd(), kMessageLength, kFullAccess & ~kRights[i]);
     reconnect();
     expect_failure(accesses_to(limited.remote())[i], IBV_WC_REM_ACCESS_ERR);
     EXPECT_TRUE(limited.is_zero());
@@ -183,8 +185,9 @@ TEST_P(Errors, AWriteThatLeavesItsRegionLandsItsEarlierPackets) {
 
 TEST_P(Errors, ASinglePacketThatLeavesItsRegionLandsNothing) {
   local_.fill(1);
-  expect_failure(Request::write(local_.sge(0, kLength), remote_.remote(remote_.size() - 100)),
-                 IBV_WC_REM_ACCESS_ERR, 0x88);
+  expect_failure(
+      Request::write(local_.sge(0, kMessageLength), remote_.remote(remote_.size() - 100)),
+      IBV_WC_REM_ACCESS_ERR, 0x88);
   EXPECT_TRUE(remote_.is_zero() && remote_.canaries_intact());
 }
 
@@ -203,27 +206,27 @@ TEST_P(Errors, PathMtusThatDiffer) {
 
 TEST_P(Errors, AReceiveThatIsTooShort) {
   local_.fill(1);
-  responder_.post_receive(remote_.sge(0, kLength - 1), 1);
+  responder_.post_receive(remote_.sge(0, kMessageLength - 1), 1);
   responder_.post_receive(remote_.sge(), 2);
-  expect_failure(Request::send(local_.sge(0, kLength)), IBV_WC_REM_INV_REQ_ERR, 0x8a);
+  expect_failure(Request::send(local_.sge(0, kMessageLength)), IBV_WC_REM_INV_REQ_ERR, 0x8a);
   const Completion refused = responder_.next_receive();
   expect_error(refused, IBV_WC_LOC_LEN_ERR);
   EXPECT_EQ(refused.wr_id, 1U);
   expect_flushed(responder_.next_receive(), 2);
-  EXPECT_TRUE(remote_.is_zero(kLength - 1));
+  EXPECT_TRUE(remote_.is_zero(kMessageLength - 1));
 }
 
 TEST_P(Errors, AReceiveWithAWrongKey) {
   local_.fill(1);
   responder_.post_receive(with_wrong_key(remote_.sge()));
-  expect_failure(Request::send(local_.sge(0, kLength)), IBV_WC_REM_OP_ERR, 0x89);
+  expect_failure(Request::send(local_.sge(0, kMessageLength)), IBV_WC_REM_OP_ERR, 0x89);
   expect_error(responder_.next_receive(), IBV_WC_LOC_PROT_ERR, 0x32);
   EXPECT_TRUE(remote_.is_zero());
 }
 
 TEST_P(Errors, NoReceiveLeavesTheResponderWorking) {
   reconnect({.rnr_retry = 2});
-  expect_failure(Request::send(local_.sge(0, kLength)), IBV_WC_RNR_RETRY_EXC_ERR, 0x87);
+  expect_failure(Request::send(local_.sge(0, kMessageLength)), IBV_WC_RNR_RETRY_EXC_ERR, 0x87);
   EXPECT_TRUE(stays_quiet(responder_));
   EXPECT_EQ(responder_.state(), IBV_QPS_RTS);
 }
@@ -251,7 +254,8 @@ TEST_P(Errors, SuccessesThenTheCauseThenAFlushForEveryLaterRequest) {
     requester_.post(good_write().with_id(1));
     requester_.post(good_write().with_id(2).unsignaled());
     requester_.post(fault.with_id(3).unsignaled());
-    const Request late = Request::write(local_.sge(0, kLength), remote_.remote(kLength));
+    const Request late =
+        Request::write(local_.sge(0, kMessageLength), remote_.remote(kMessageLength));
     for (uint64_t id = 4; id < 20; ++id) {
       requester_.post((id % 3 == 0 ? late : late.unsignaled()).with_id(id));
     }
@@ -264,7 +268,7 @@ TEST_P(Errors, SuccessesThenTheCauseThenAFlushForEveryLaterRequest) {
     EXPECT_EQ(cause.wr_id, 3U);
     for (uint64_t id = 4; id < 20; ++id) expect_flushed(requester_.next_send(), id);
     EXPECT_TRUE(stays_quiet(requester_));
-    EXPECT_TRUE(remote_.is_zero(kLength));
+    EXPECT_TRUE(remote_.is_zero(kMessageLength));
   }
 }
 
@@ -321,8 +325,8 @@ TEST_P(Mlx5Errors, FlushingStopsAtTheDoorbellRecordUntilItIsRaised) {
 // The last 12 bytes of the CQE, as in the dumps that people paste into bug reports.
 TEST_P(Mlx5Errors, TheCqeNamesTheWqeAndItsOpcode) {
   ASSERT_TRUE(succeeded(requester_.run(good_write())));
-  const Completion completion =
-      requester_.run(Request::read(local_.sge(0, kLength), with_wrong_key(remote_.remote())));
+  const Completion completion = requester_.run(
+      Request::read(local_.sge(0, kMessageLength), with_wrong_key(remote_.remote())));
   const auto& cqe = completion.slot;
   EXPECT_EQ(cqe[52], 0);
   EXPECT_EQ(cqe[54], 0x88);

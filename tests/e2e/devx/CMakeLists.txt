@@ -1,7 +1,7 @@
 hcasim_add_test(devx_test
   SOURCES commands_test.cpp completions_test.cpp coverage_test.cpp dc_test.cpp keys_test.cpp
           memory_test.cpp queues.cpp requests_test.cpp
-  LIBRARIES hcasim_test_support ${CMAKE_DL_LIBS}
+  LIBRARIES hcasim_test_support hcasim_test_child ${CMAKE_DL_LIBS}
   LABELS verbs)
 target_compile_definitions(devx_test PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 

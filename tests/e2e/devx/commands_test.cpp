@@ -54,7 +54,8 @@ TEST_F(DevxCommands, CapabilitiesAgreeWithVerbs) {
 TEST_F(DevxCommands, ThePortIsAsVerbsSeeIt) {
   const Mailbox vport = general(Mailbox(0x762));
   EXPECT_EQ(vport[capability(0x300, 16)], context_->port_attributes().lid);
-  EXPECT_EQ(vport[capability(0x1c0, 64)], be64toh(context_->device_attributes().orig_attr.node_guid));
+  EXPECT_EQ(vport[capability(0x1c0, 64)],
+            be64toh(context_->device_attributes().orig_attr.node_guid));
   EXPECT_EQ(general(Mailbox(0x754))[capability(0x1c0, 64)], vport[capability(0x1c0, 64)]);
   EXPECT_EQ((general(Mailbox(0x750))[{0x7c, 4}]), 1);
   const Mailbox lag = general(Mailbox(0x842));
@@ -70,7 +71,8 @@ TEST_F(DevxCommands, ThePortIsAsVerbsSeeIt) {
 TEST_F(DevxCommands, EachKindOfUarRings) {
   constexpr uint32_t kDedicated = 1U << 31;
   const DevxCq cq = make_cq();
-  for (const uint32_t type : {uint32_t{MLX5DV_UAR_ALLOC_TYPE_BF}, uint32_t{MLX5DV_UAR_ALLOC_TYPE_NC}, kDedicated}) {
+  for (const uint32_t type :
+       {uint32_t{MLX5DV_UAR_ALLOC_TYPE_BF}, uint32_t{MLX5DV_UAR_ALLOC_TYPE_NC}, kDedicated}) {
     mlx5dv_devx_uar* const uar = mlx5dv_devx_alloc_uar(device(), type);
     // libmlx5 44 has no dedicated ones.
     if (uar == nullptr && type == kDedicated && errno == EOPNOTSUPP) continue;
@@ -160,7 +162,9 @@ TEST_F(DevxCommands, VerbsObjectsTakeCommandsAndServeDevxOnes) {
   EXPECT_EQ(out[kQpState], 3);
   EXPECT_EQ(out[qpc(0x5c0, 32)], 1);
   const Changes ignore_overrun{{{0x60, 32}, 4}, {context_bits(0xe, 1), 1}};
-  ASSERT_EQ(run(mlx5dv_devx_cq_modify, verbs.send_cq(), Mailbox(kModifyCq, raw_cq.cqn).set(ignore_overrun)), 0);
+  ASSERT_EQ(run(mlx5dv_devx_cq_modify, verbs.send_cq(),
+                Mailbox(kModifyCq, raw_cq.cqn).set(ignore_overrun)),
+            0);
   ASSERT_EQ(run(mlx5dv_devx_cq_query, verbs.send_cq(), Mailbox(kQueryCq, raw_cq.cqn)), 0);
   EXPECT_EQ(1 << out[context_bits(0x63, 5)], raw_cq.cqe_cnt);
   EXPECT_EQ(out[context_bits(0xe, 1)], 1);
@@ -206,18 +210,27 @@ TEST_F(DevxCommands, AUmemMustBeMapped) {
 TEST_F(DevxCommands, ABadMailboxGetsAStatusAndTheReportNamesItsField) {
   const Umem memory = make_umem();
   const uint32_t cq = make_cq().number;
-  const auto bad_cq = [&](Bits bits, uint64_t value) { return cq_mailbox(memory).set(bits, value); };
-  const auto bad_qp = [&](Bits bits, uint64_t value) { return qp_mailbox(memory, cq).set(bits, value); };
-  expect_refused_creation(bad_cq(context_bits(0x63, 5), 23), 3, "log_cq_size is 0x17, but it must be from 0 to 22");
-  expect_refused_creation(bad_cq(context_bits(0x63, 5), 11), 3, "131072 bytes from there leave the umem of 65536");
+  const auto bad_cq = [&](Bits bits, uint64_t value) {
+    return cq_mailbox(memory).set(bits, value);
+  };
+  const auto bad_qp = [&](Bits bits, uint64_t value) {
+    return qp_mailbox(memory, cq).set(bits, value);
+  };
+  expect_refused_creation(bad_cq(context_bits(0x63, 5), 23), 3,
+                          "log_cq_size is 0x17, but it must be from 0 to 22");
+  expect_refused_creation(bad_cq(context_bits(0x63, 5), 11), 3,
+                          "131072 bytes from there leave the umem of 65536");
   expect_refused_creation(bad_cq({0x280, 64}, 8), 3, "cq_umem_offset is 0x8");
-  expect_refused_creation(bad_cq({0x2c0, 32}, 0), 5, "cq_umem_id is 0x0, but this context has no such umem");
-  expect_refused_creation(bad_cq({0x2c0, 32}, make_umem(0).handle->umem_id), 3, "lacks IBV_ACCESS_LOCAL_WRITE");
+  expect_refused_creation(bad_cq({0x2c0, 32}, 0), 5,
+                          "cq_umem_id is 0x0, but this context has no such umem");
+  expect_refused_creation(bad_cq({0x2c0, 32}, make_umem(0).handle->umem_id), 3,
+                          "lacks IBV_ACCESS_LOCAL_WRITE");
   expect_refused_creation(bad_cq(context_bits(0xa0, 32), 0), 5, "c_eqn is 0x0");
   expect_refused_creation(bad_qp(qpc(0x68, 24), 1), 5, "uar_page is 0x1");
   expect_refused_creation(bad_qp(qpc(0x28, 24), 0), 5, "pd is 0x0");
   expect_refused_creation(bad_qp(qpc(0x3e8, 24), 0), 5, "cqn_snd is 0x0");
-  expect_refused_creation(bad_qp(qpc(0x638, 8), 2), 3, "cs_res is 0x2, but the CQ's entries have only 64 bytes");
+  expect_refused_creation(bad_qp(qpc(0x638, 8), 2), 3,
+                          "cs_res is 0x2, but the CQ's entries have only 64 bytes");
   expect_refused_creation(bad_qp(kQpType, 7), 3, "st is 0x7");
   Mailbox cut = qp_mailbox(memory, cq);
   cut.bytes.resize(64);
@@ -226,8 +239,10 @@ TEST_F(DevxCommands, ABadMailboxGetsAStatusAndTheReportNamesItsField) {
 
 TEST_F(DevxCommands, ARefusedTransitionChangesNothing) {
   const DevxQp qp = make_qp(make_cq().number);
-  expect_refusal(qp.modify(transition(kToRtr, qp.number, 1)), 0x10, "that QP is in RESET, not in INIT");
-  expect_refusal(qp.modify(transition(kToInit, qp.number, 1).set(primary_path(0x128, 8), 0)), 3, "vhca_port_num is 0x0");
+  expect_refusal(qp.modify(transition(kToRtr, qp.number, 1)), 0x10,
+                 "that QP is in RESET, not in INIT");
+  expect_refusal(qp.modify(transition(kToInit, qp.number, 1).set(primary_path(0x128, 8), 0)), 3,
+                 "vhca_port_num is 0x0");
   EXPECT_EQ(qp.state(), 0);
   EXPECT_EQ(qp.query(kQueryQp)[qpc(0x490, 3)], 0);
 }
@@ -284,10 +299,13 @@ TEST_F(DevxCounters, CountWhatTheirQpsSee) {
   const Mailbox in = Mailbox(kQueryCounters).set({0xf8, 8}, set.number).set({0xc0, 1}, 1);
   const auto read = [&] {
     Mailbox out;
-    check(mlx5dv_devx_obj_query(set.handle, in.bytes.data(), in.bytes.size(), out.bytes.data(), out.bytes.size()), "QUERY_Q_COUNTER");
+    check(mlx5dv_devx_obj_query(set.handle, in.bytes.data(), in.bytes.size(), out.bytes.data(),
+                                out.bytes.size()),
+          "QUERY_Q_COUNTER");
     std::vector<uint64_t> counts;
     // Writes, reads, atomics, out of buffer, RNR NAKs, send errors.
-    for (const uint32_t offset : {0x80, 0xc0, 0x100, 0x180, 0x240, 0x4a0}) counts.push_back(out[{offset, 32}]);
+    for (const uint32_t offset : {0x80, 0xc0, 0x100, 0x180, 0x240, 0x4a0})
+      counts.push_back(out[{offset, 32}]);
     return counts;
   };
   EXPECT_THAT(read(), testing::ElementsAre(2, 1, 0, 1, 1, 1));
@@ -304,20 +322,23 @@ class DevxEvents : public DevxPairTest {
   };
 
   mlx5dv_devx_event_channel* open_channel(uint32_t flags = 0) {
-    auto* const channel = mlx5dv_devx_create_event_channel(device(), static_cast<mlx5dv_devx_create_event_channel_flags>(flags));
+    auto* const channel = mlx5dv_devx_create_event_channel(
+        device(), static_cast<mlx5dv_devx_create_event_channel_flags>(flags));
     check(channel != nullptr ? fcntl(channel->fd, F_SETFL, O_NONBLOCK) : -1, "opening a channel");
     cleanup_.steps.emplace_front([channel] { mlx5dv_devx_destroy_event_channel(channel); });
     return channel;
   }
 
-  static int subscribe(mlx5dv_devx_event_channel* channel, const DevxObject& object, uint16_t type, uint64_t cookie) {
+  static int subscribe(mlx5dv_devx_event_channel* channel, const DevxObject& object, uint16_t type,
+                       uint64_t cookie) {
     return mlx5dv_devx_subscribe_devx_event(channel, object.handle, sizeof type, &type, cookie);
   }
 
   /// Its size, or -1.
   ssize_t read_event(mlx5dv_devx_event_channel* channel) {
     settle();
-    return mlx5dv_devx_get_event(channel, reinterpret_cast<mlx5dv_devx_async_event_hdr*>(&event_), sizeof event_);
+    return mlx5dv_devx_get_event(channel, reinterpret_cast<mlx5dv_devx_async_event_hdr*>(&event_),
+                                 sizeof event_);
   }
 
   void complete_with_armed_cq() {
@@ -370,7 +391,8 @@ TEST_F(DevxEvents, NoneIsLostWhileNobodyReads) {
 TEST_F(DevxEvents, AnEventCounterCanStandIn) {
   const int counter = eventfd(0, EFD_NONBLOCK);
   auto* const channel = open_channel();
-  EXPECT_EQ(mlx5dv_devx_subscribe_devx_event_fd(channel, channel->fd, receiver_.handle, 0x11), EINVAL);
+  EXPECT_EQ(mlx5dv_devx_subscribe_devx_event_fd(channel, channel->fd, receiver_.handle, 0x11),
+            EINVAL);
   ASSERT_EQ(mlx5dv_devx_subscribe_devx_event_fd(channel, counter, receiver_.handle, 0x11), 0);
   sender_.post(Request::write(local_.sge(), {0, 0xdead}));
   EXPECT_EQ(read_event(channel), -1);
@@ -388,7 +410,8 @@ TEST_F(DevxEvents, ThePortNeedsNoObject) {
   ASSERT_EQ(subscribe(channel, {}, 0x09, 9), 0);
   ASSERT_EQ(hcasim_inject("port-down"), 0);
   ASSERT_EQ(read_event(channel), sizeof event_);
-  EXPECT_THAT(std::vector(event_.eqe.begin(), event_.eqe.begin() + 4), testing::ElementsAre(0, 9, 0, 1));
+  EXPECT_THAT(std::vector(event_.eqe.begin(), event_.eqe.begin() + 4),
+              testing::ElementsAre(0, 9, 0, 1));
 }
 
 TEST_F(DevxEvents, AnAsynchronousQueryIsAnsweredOnItsDescriptor) {
@@ -397,11 +420,16 @@ TEST_F(DevxEvents, AnAsynchronousQueryIsAnsweredOnItsDescriptor) {
   const Mailbox in(kQueryQp, sender_.number);
   const Mailbox expected = sender_.query(kQueryQp);
   for (const uint64_t id : {11, 12}) {
-    ASSERT_EQ(mlx5dv_devx_obj_query_async(sender_.handle, in.bytes.data(), in.bytes.size(), expected.bytes.size(), id, answers), 0);
+    ASSERT_EQ(mlx5dv_devx_obj_query_async(sender_.handle, in.bytes.data(), in.bytes.size(),
+                                          expected.bytes.size(), id, answers),
+              0);
   }
   for (const uint64_t id : {11, 12}) {
     std::array<uint64_t, 100> answer{};
-    ASSERT_EQ(mlx5dv_devx_get_async_cmd_comp(answers, reinterpret_cast<mlx5dv_devx_async_cmd_hdr*>(answer.data()), sizeof answer), 0);
+    ASSERT_EQ(
+        mlx5dv_devx_get_async_cmd_comp(
+            answers, reinterpret_cast<mlx5dv_devx_async_cmd_hdr*>(answer.data()), sizeof answer),
+        0);
     EXPECT_EQ(answer[0], id);
     EXPECT_EQ(std::memcmp(&answer[1], expected.bytes.data(), expected.bytes.size()), 0);
   }

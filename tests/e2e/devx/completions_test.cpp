@@ -102,7 +102,8 @@ class Compression : public DevxTest {
       const uint32_t first = cq_.consumed - 1;
       const uint32_t count = be32toh(title.byte_cnt);
       for (uint32_t i = 0; i < count; ++i) {
-        const auto* const array = reinterpret_cast<uint32_t*>(&cq_.entry(first + (i < 8 ? 1 : i / 8 * 8)));
+        const auto* const array =
+            reinterpret_cast<uint32_t*>(&cq_.entry(first + (i < 8 ? 1 : i / 8 * 8)));
         last_mini_word_ = be32toh(array[size_t{i % 8} * 2]);
         all.push_back({uint16_t(index + i), be32toh(array[size_t{i % 8} * 2 + 1])});
       }

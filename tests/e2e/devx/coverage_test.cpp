@@ -31,7 +31,8 @@ States documented(const std::string& kind) {
     if (cells.size() < 4 || cells[1] != " " + kind + " ") continue;
     const std::vector<std::string> pieces = split(cells[2], '`');
     for (size_t i = 1; i < pieces.size(); i += 2) {
-      EXPECT_TRUE(states.emplace(pieces[i], cells[3].substr(1, cells[3].size() - 2)).second) << pieces[i];
+      EXPECT_TRUE(states.emplace(pieces[i], cells[3].substr(1, cells[3].size() - 2)).second)
+          << pieces[i];
     }
   }
   return states;
@@ -53,10 +54,12 @@ using CoverageTable = DevxTest;
 
 TEST_F(CoverageTable, HasEveryFunctionOfTheLibrariesInUse) {
   const States states = documented("function");
-  const std::vector<std::string> names = lines_of(
-      "nm -D --defined-only --format=just-symbols --without-symbol-versions '" + library_of("mlx5dv_init_obj") + "' '" +
-      library_of("mlx4dv_init_obj") + "' | grep '^mlx[45]dv_' &&"
-      "cat /usr/include/infiniband/mlx[45]dv.h | tr '\\n' ' ' | grep -oP 'static[^;({]*?\\b\\Kmlx[45]dv_\\w+(?=\\()'");
+  const std::vector<std::string> names =
+      lines_of("nm -D --defined-only --format=just-symbols --without-symbol-versions '" +
+               library_of("mlx5dv_init_obj") + "' '" + library_of("mlx4dv_init_obj") +
+               "' | grep '^mlx[45]dv_' &&"
+               "cat /usr/include/infiniband/mlx[45]dv.h | tr '\\n' ' ' | grep -oP "
+               "'static[^;({]*?\\b\\Kmlx[45]dv_\\w+(?=\\()'");
   ASSERT_GT(names.size(), 150);
   for (const std::string& name : names) {
     EXPECT_TRUE(states.contains(name.starts_with("mlx5dv_dr_") ? "mlx5dv_dr_*" : name)) << name;
@@ -65,7 +68,8 @@ TEST_F(CoverageTable, HasEveryFunctionOfTheLibrariesInUse) {
 
 TEST_F(CoverageTable, CallsAFunctionModelledOnlyIfATestUsesIt) {
   const std::vector<std::string> used = lines_of(
-      "grep -rohE --include='*.c' --include='*.cpp' --exclude=coverage_test.cpp 'mlx[45]dv_\\w+' '" SOURCE_DIR "/tests' '" SOURCE_DIR "/examples'");
+      "grep -rohE --include='*.c' --include='*.cpp' --exclude=coverage_test.cpp 'mlx[45]dv_\\w+' "
+      "'" SOURCE_DIR "/tests' '" SOURCE_DIR "/examples'");
   for (const auto& [name, state] : documented("function")) {
     EXPECT_TRUE(state != "modelled" || std::count(used.begin(), used.end(), name) > 0) << name;
   }
@@ -80,12 +84,14 @@ TEST_F(CoverageTable, GivesTheErrnoOfEachRefusedFunction) {
   ibv_qp* const qp = endpoint.qp();
   const Owned<ibv_ah> path = endpoint.path_to(endpoint.address(), {.global_route = true});
   ibv_alloc_dm_attr length{.length = 64};
-  const std::unique_ptr<ibv_dm, int (*)(ibv_dm*)> memory(ibv_alloc_dm(device(), &length), ibv_free_dm);
+  const std::unique_ptr<ibv_dm, int (*)(ibv_dm*)> memory(ibv_alloc_dm(device(), &length),
+                                                         ibv_free_dm);
   std::array<uint64_t, 64> zeros{};
   auto* const match = reinterpret_cast<mlx5dv_flow_match_parameters*>(zeros.data());
   mlx5dv_flow_matcher_attr matcher{.match_mask = match};
   mlx5dv_steering_anchor_attr anchor{};
   ibv_flow_action_esp_attr esp{};
+  mlx5dv_flow_action_esp vendor_esp{};
   mlx5dv_crypto_login_attr login{};
   mlx5dv_crypto_login_attr_ex login_ex{.credential = zeros.data(), .credential_len = 40};
   mlx5dv_dek_init_attr dek{.pd = context_->pd()};
@@ -98,16 +104,21 @@ TEST_F(CoverageTable, GivesTheErrnoOfEachRefusedFunction) {
       {"mlx5dv_alloc_var", failure_of(mlx5dv_alloc_var(device(), 0))},
       {"mlx5dv_pp_alloc", failure_of(mlx5dv_pp_alloc(device(), 44, zeros.data(), 0))},
       {"mlx5dv_create_flow_matcher", failure_of(mlx5dv_create_flow_matcher(device(), &matcher))},
-      {"mlx5dv_create_steering_anchor", failure_of(mlx5dv_create_steering_anchor(device(), &anchor))},
-      {"mlx5dv_create_flow_action_esp", failure_of(mlx5dv_create_flow_action_esp(device(), &esp, nullptr))},
-      {"mlx5dv_create_flow_action_modify_header", failure_of(mlx5dv_create_flow_action_modify_header(device(), 8, zeros.data(), table))},
-      {"mlx5dv_create_flow_action_packet_reformat", failure_of(mlx5dv_create_flow_action_packet_reformat(
+      {"mlx5dv_create_steering_anchor",
+       failure_of(mlx5dv_create_steering_anchor(device(), &anchor))},
+      {"mlx5dv_create_flow_action_esp",
+       failure_of(mlx5dv_create_flow_action_esp(device(), &esp, &vendor_esp))},
+      {"mlx5dv_create_flow_action_modify_header",
+       failure_of(mlx5dv_create_flow_action_modify_header(device(), 8, zeros.data(), table))},
+      {"mlx5dv_create_flow_action_packet_reformat",
+       failure_of(mlx5dv_create_flow_action_packet_reformat(
            device(), 0, nullptr, MLX5DV_FLOW_ACTION_PACKET_REFORMAT_TYPE_L2_TUNNEL_TO_L2, table))},
       {"mlx5dv_crypto_login", mlx5dv_crypto_login(device(), &login)},
       {"mlx5dv_crypto_login_create", failure_of(mlx5dv_crypto_login_create(device(), &login_ex))},
       {"mlx5dv_dek_create", failure_of(mlx5dv_dek_create(device(), &dek))},
       {"mlx5dv_devx_alloc_msi_vector", failure_of(mlx5dv_devx_alloc_msi_vector(device()))},
-      {"mlx5dv_devx_create_eq", failure_of(mlx5dv_devx_create_eq(device(), zeros.data(), 272, zeros.data(), 16))},
+      {"mlx5dv_devx_create_eq",
+       failure_of(mlx5dv_devx_create_eq(device(), zeros.data(), 272, zeros.data(), 16))},
       {"mlx5dv_dm_map_op_addr", failure_of(mlx5dv_dm_map_op_addr(memory.get(), 0))},
       {"mlx5dv_map_ah_to_qp", mlx5dv_map_ah_to_qp(path.get(), qp->qp_num)},
       {"mlx5dv_modify_qp_lag_port", mlx5dv_modify_qp_lag_port(qp, 1)},
@@ -121,22 +132,26 @@ TEST_F(CoverageTable, GivesTheErrnoOfEachRefusedFunction) {
   States refused = documented("function");
   std::erase_if(refused, [](const auto& row) { return !row.second.starts_with("E"); });
   States actual;
-  for (const auto& [name, error] : found) actual[name] = error != 0 ? strerrorname_np(error) : "succeeds";
+  for (const auto& [name, error] : found)
+    actual[name] = error != 0 ? strerrorname_np(error) : "succeeds";
   EXPECT_EQ(actual, refused);
 }
 
 TEST_F(CoverageTable, HasEveryWqeOpcode) {
-  for (const auto& [family, kind] : {std::pair{HCASIM_MLX5, "mlx5 opcode"}, {HCASIM_MLX4, "mlx4 opcode"}}) {
+  for (const auto& [family, kind] :
+       {std::pair{HCASIM_MLX5, "mlx5 opcode"}, {HCASIM_MLX4, "mlx4 opcode"}}) {
     States actual;
     for (uint32_t opcode = 0; opcode < (family == HCASIM_MLX5 ? 0x100 : 0x20); ++opcode) {
       // With the modifiers that masked atomics and copies need.
       const uint32_t modifier = family == HCASIM_MLX4 ? 0 : opcode == MLX5_OPCODE_MMO ? 1 : 8;
       const Bytes wqe = big_endian_words({modifier << 24 | opcode, 1, 0, 0});
-      const hcasim_violation* const violation = hcasim_decode_wqe(family, IBV_QPT_RC, 0, 0, wqe.data(), wqe.size())->violation;
-      if (violation != nullptr && std::string(violation->detail).starts_with("there is no opcode")) continue;
+      const hcasim_violation* const violation =
+          hcasim_decode_wqe(family, IBV_QPT_RC, 0, 0, wqe.data(), wqe.size())->violation;
+      if (violation != nullptr && std::string(violation->detail).starts_with("there is no opcode"))
+        continue;
       std::array<char, 8> number{};
       std::snprintf(number.data(), number.size(), "0x%02x", opcode);
-      const bool is_limit = violation != nullptr && violation->severity == HCASIM_SEVERITY_NOT_MODELLED;
+      const bool is_limit = violation != nullptr && violation->severity == HCASIM_SEVERITY_LIMIT;
       actual[number.data()] = is_limit ? "not modelled" : "modelled";
     }
     EXPECT_EQ(actual, documented(kind));
@@ -155,7 +170,8 @@ TEST_F(CoverageTable, HasEveryDevxCommand) {
     general(in);
     try_create(in, out);
     object.modify(in);
-    mlx5dv_devx_obj_query(object.handle, in.bytes.data(), in.bytes.size(), out.bytes.data(), out.bytes.size());
+    mlx5dv_devx_obj_query(object.handle, in.bytes.data(), in.bytes.size(), out.bytes.data(),
+                          out.bytes.size());
 
     std::string name;
     std::string state = "modelled";

@@ -26,7 +26,10 @@ int modify_to(ibv_qp* qp, ibv_qp_state state, int mask) {
 void start_initiator(ibv_qp* qp) {
   check(modify_to(qp, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT), "INIT");
   check(modify_to(qp, IBV_QPS_RTR, IBV_QP_PATH_MTU), "RTR");
-  check(modify_to(qp, IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC), "RTS");
+  check(modify_to(qp, IBV_QPS_RTS,
+                  IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                      IBV_QP_MAX_QP_RD_ATOMIC),
+        "RTS");
 }
 
 class Dc : public DevxTest {
@@ -49,20 +52,27 @@ class Dc : public DevxTest {
   }
 
   Owned<ibv_qp> make_target() const {
-    Owned<ibv_qp> qp = create_dc({.send_cq = receive_cq_.get(), .recv_cq = receive_cq_.get(), .srq = srq_.get()},
-                                 {.dc_init_attr = {.dc_type = MLX5DV_DCTYPE_DCT, .dct_access_key = kAccessKey}});
-    check(modify_to(qp.get(), IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS), "INIT");
+    Owned<ibv_qp> qp =
+        create_dc({.send_cq = receive_cq_.get(), .recv_cq = receive_cq_.get(), .srq = srq_.get()},
+                  {.dc_init_attr = {.dc_type = MLX5DV_DCTYPE_DCT, .dct_access_key = kAccessKey}});
+    check(modify_to(qp.get(), IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
+          "INIT");
     EXPECT_EQ(qp->qp_num, 0);
-    check(modify_to(qp.get(), IBV_QPS_RTR, IBV_QP_PATH_MTU | IBV_QP_AV | IBV_QP_MIN_RNR_TIMER), "RTR");
+    check(modify_to(qp.get(), IBV_QPS_RTR, IBV_QP_PATH_MTU | IBV_QP_AV | IBV_QP_MIN_RNR_TIMER),
+          "RTR");
     return qp;
   }
 
   Owned<ibv_qp> make_initiator(mlx5dv_dci_streams streams = {}) const {
     Owned<ibv_qp> qp = create_dc(
-        {.send_cq = send_cq_.get(), .recv_cq = send_cq_.get(), .cap = {.max_send_wr = 16, .max_send_sge = 1},
+        {.send_cq = send_cq_.get(),
+         .recv_cq = send_cq_.get(),
+         .cap = {.max_send_wr = 16, .max_send_sge = 1},
          .comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-         .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD},
-        {.comp_mask = streams.log_num_concurent != 0 ? uint64_t{MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS} : 0,
+         .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
+                           IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD},
+        {.comp_mask =
+             streams.log_num_concurent != 0 ? uint64_t{MLX5DV_QP_INIT_ATTR_MASK_DCI_STREAMS} : 0,
          .dc_init_attr = {.dc_type = MLX5DV_DCTYPE_DCI, .dci_streams = streams}});
     start_initiator(qp.get());
     return qp;
@@ -108,7 +118,8 @@ class Dc : public DevxTest {
   static std::vector<ibv_wc_status> statuses(const Owned<ibv_cq>& cq) {
     settle();
     std::vector<ibv_wc_status> all;
-    while (const std::optional<Completion> completion = poll_once(cq.get())) all.push_back(completion->status);
+    while (const std::optional<Completion> completion = poll_once(cq.get()))
+      all.push_back(completion->status);
     return all;
   }
   std::vector<ibv_wc_status> sent() const { return statuses(send_cq_); }
@@ -138,7 +149,8 @@ TEST_F(Dc, CarriesEachOperation) {
   post(Request::read(local_.sge(3000, 3000), remote_.remote()));
   post(Request::fetch_add(local_.sge(7000, 8), remote_.remote(7000), 2));
   EXPECT_THAT(sent(), ElementsAre(kOk, kOk, kOk, kOk));
-  EXPECT_TRUE(remote_.holds(1, 0, 3000) && remote_.holds(1, 3000, 3000) && local_.holds(1, 3000, 3000));
+  EXPECT_TRUE(remote_.holds(1, 0, 3000) && remote_.holds(1, 3000, 3000) &&
+              local_.holds(1, 3000, 3000));
   EXPECT_EQ(local_.word(7000), 40);
   EXPECT_EQ(remote_.word(7000), 42);
 
@@ -153,7 +165,8 @@ TEST_F(Dc, InitiatorsAndTargetsMixFreely) {
   const Owned<ibv_qp> second_initiator = make_initiator();
   for (int i = 0; i < 16; ++i) {
     post(Request::fetch_add(local_.sge(0, 8), remote_.remote(), 1),
-         {.from = (i % 2 ? initiator_ : second_initiator).get(), .to = (i % 3 ? target_ : second_target)->qp_num});
+         {.from = (i % 2 ? initiator_ : second_initiator).get(),
+          .to = (i % 3 ? target_ : second_target)->qp_num});
   }
   EXPECT_EQ(sent(), std::vector(16, kOk));
   EXPECT_EQ(remote_.word(0), 16);
@@ -180,7 +193,9 @@ TEST_F(Dc, AWrongAccessKeyIsCountedAndGetsNoAnswer) {
 
   const Mailbox in(kQueryDct, target_->qp_num);
   Mailbox out;
-  ASSERT_EQ(mlx5dv_devx_qp_query(target_.get(), in.bytes.data(), in.bytes.size(), out.bytes.data(), out.bytes.size()), 0);
+  ASSERT_EQ(mlx5dv_devx_qp_query(target_.get(), in.bytes.data(), in.bytes.size(), out.bytes.data(),
+                                 out.bytes.size()),
+            0);
   EXPECT_EQ(out[context_bits(0x180, 32)], 4) << "one try and three retries";
 }
 
@@ -237,16 +252,22 @@ TEST_F(Dc, HasTransitionsOfItsOwn) {
   EXPECT_EQ(modify_to(target_.get(), IBV_QPS_ERR, 0), EINVAL);
   expect_report(Broke("qp-modify", "RTR to ERR is no transition"));
   ASSERT_EQ(modify_to(initiator_.get(), IBV_QPS_RESET, 0), 0);
-  EXPECT_EQ(modify_to(initiator_.get(), IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS), EINVAL);
+  EXPECT_EQ(modify_to(initiator_.get(), IBV_QPS_INIT,
+                      IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
+            EINVAL);
   expect_report(Broke("qp-modify", "does not take IBV_QP_ACCESS_FLAGS"));
 }
 
 TEST_F(Dc, DevxQueuesTalkToVerbsOnes) {
   DevxCq cq = make_cq();
   DevxSrq srq = make_srq(kCreateRmp);
-  const DevxObject target = create(Mailbox(kCreateDct).set({{context_bits(0x48, 24), cq.number},
-      {context_bits(0xa8, 24), srq.number}, {context_bits(0xc8, 24), pd_number_}, {context_bits(0x100, 64), kAccessKey},
-      {context_bits(0x145, 3), IBV_MTU_1024}, {context_bits(0x148, 8), kPort}}));
+  const DevxObject target = create(Mailbox(kCreateDct)
+                                       .set({{context_bits(0x48, 24), cq.number},
+                                             {context_bits(0xa8, 24), srq.number},
+                                             {context_bits(0xc8, 24), pd_number_},
+                                             {context_bits(0x100, 64), kAccessKey},
+                                             {context_bits(0x145, 3), IBV_MTU_1024},
+                                             {context_bits(0x148, 8), kPort}}));
   local_.fill(2, 0, 100);
   srq.post(remote_.sge(0, 100));
   post(Request::send(local_.sge(0, 100)), {.to = target.number});
@@ -257,7 +278,8 @@ TEST_F(Dc, DevxQueuesTalkToVerbsOnes) {
 
   DevxQp initiator = make_qp(cq.number, {{kQpType, 5}, {kReceiveQueueType, 3}});
   start(initiator, 0);
-  const Bytes short_vector = big_endian_words({uint32_t(kAccessKey >> 32), uint32_t(kAccessKey), target_->qp_num, context_->port_attributes().lid});
+  const Bytes short_vector = big_endian_words({uint32_t(kAccessKey >> 32), uint32_t(kAccessKey),
+                                               target_->qp_num, context_->port_attributes().lid});
   initiator.post(Request::write(local_.sge(0, 100), remote_.remote(200)), short_vector);
   EXPECT_EQ(cq.next_syndrome(), 0);
   EXPECT_TRUE(remote_.holds(2, 200, 100));

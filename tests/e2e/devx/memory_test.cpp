@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "tests/e2e/devx/queues.hpp"
+#include "tests/sim/fabric/child.hpp"
 
 namespace hcasim::test {
 namespace {
@@ -38,14 +39,16 @@ class DeviceMemory : public MemoryKinds {
 
 TEST_F(DeviceMemory, IsSharedByTheProcessorAndTheWire) {
   const Piece piece = allocate(6000);
-  const Owned<ibv_mr> mr = own(ibv_reg_dm_mr(context_->pd(), piece.get(), 1000, 5000, kFullAccess | IBV_ACCESS_ZERO_BASED));
+  const Owned<ibv_mr> mr = own(
+      ibv_reg_dm_mr(context_->pd(), piece.get(), 1000, 5000, kFullAccess | IBV_ACCESS_ZERO_BASED));
   ASSERT_EQ(outcome(Request::write(local_.sge(0, 4000), {0, mr->rkey})), IBV_WC_SUCCESS);
   Bytes read(4000);
   ASSERT_EQ(ibv_memcpy_from_dm(read.data(), piece.get(), 1000, read.size()), 0);
   EXPECT_EQ(read, local_.bytes(0, 4000));
 
   ASSERT_EQ(ibv_memcpy_to_dm(piece.get(), 5000, pattern(2, 1000).data(), 1000), 0);
-  ASSERT_EQ(outcome(Request::write(ibv_sge{4000, 1000, mr->lkey}, remote_.remote())), IBV_WC_SUCCESS);
+  ASSERT_EQ(outcome(Request::write(ibv_sge{4000, 1000, mr->lkey}, remote_.remote())),
+            IBV_WC_SUCCESS);
   EXPECT_TRUE(remote_.holds(2, 0, 1000));
   EXPECT_EQ(ibv_free_dm(piece.get()), EBUSY);
 }
@@ -83,11 +86,16 @@ class OnDemandPaging : public MemoryKinds {
   Owned<ibv_mr> register_range(void* start, size_t size, unsigned access = kFullAccess) const {
     return own(ibv_reg_mr(context_->pd(), start, size, access | IBV_ACCESS_ON_DEMAND));
   }
-  void open_pages(size_t size, int protection = PROT_READ | PROT_WRITE) const { check(mprotect(start_, size, protection), "mprotect"); }
-  Remote remote_at(const Owned<ibv_mr>& mr) const { return {reinterpret_cast<uintptr_t>(start_), mr->rkey}; }
+  void open_pages(size_t size, int protection = PROT_READ | PROT_WRITE) const {
+    check(mprotect(start_, size, protection), "mprotect");
+  }
+  Remote remote_at(const Owned<ibv_mr>& mr) const {
+    return {reinterpret_cast<uintptr_t>(start_), mr->rkey};
+  }
 
   /// Not accessible at first.
-  uint8_t* start_ = static_cast<uint8_t*>(mmap(nullptr, kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  uint8_t* start_ =
+      static_cast<uint8_t*>(mmap(nullptr, kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 };
 
 TEST_F(OnDemandPaging, PagesNeedOnlyBeThereWhenTheyAreUsed) {
@@ -106,7 +114,8 @@ TEST_F(OnDemandPaging, AnImplicitRegionCoversAllThatIsMapped) {
   const Owned<ibv_mr> mr = register_range(nullptr, SIZE_MAX);
   const Bytes unregistered = pattern(7, 100);
   const auto from = [&](const void* address) {
-    return Request::write(ibv_sge{reinterpret_cast<uintptr_t>(address), 100, mr->lkey}, remote_.remote());
+    return Request::write(ibv_sge{reinterpret_cast<uintptr_t>(address), 100, mr->lkey},
+                          remote_.remote());
   };
   ASSERT_EQ(outcome(from(unregistered.data())), IBV_WC_SUCCESS);
   EXPECT_TRUE(remote_.holds(7, 0, 100));
@@ -136,6 +145,28 @@ TEST_F(OnDemandPaging, Mlx4HasNone) {
 
 using Import = MemoryKinds;
 
+TEST_F(Import, AForkedChildGetsDeviceMemoryApartFromItsParents) {
+  using Memory = std::unique_ptr<ibv_dm, int (*)(ibv_dm*)>;
+  ibv_alloc_dm_attr wanted{.length = 64};
+  const Memory parents(ibv_alloc_dm(device(), &wanted), ibv_free_dm);
+  ASSERT_EQ(ibv_memcpy_to_dm(parents.get(), 0, "one", 4), 0);
+  EXPECT_TRUE(Child([&](Channel&) {
+                ibv_port_attr port{};
+                EXPECT_EQ(ibv_query_port(device(), 1, &port), 0);
+                EXPECT_EQ(port.state, IBV_PORT_ACTIVE);
+                EXPECT_EQ(ibv_free_dm(parents.get()), EACCES);
+                EXPECT_EQ(ibv_free_dm(ibv_alloc_dm(device(), &wanted)), 0);
+                EXPECT_EQ(ibv_memcpy_to_dm(ibv_alloc_dm(device(), &wanted), 0, "two", 4), 0);
+              }).succeeds());
+
+  const Memory later(ibv_alloc_dm(device(), &wanted), ibv_free_dm);
+  std::array<char, 4> found{};
+  for (const auto& [memory, content] : {std::pair{parents.get(), "one"}, {later.get(), ""}}) {
+    ASSERT_EQ(ibv_memcpy_from_dm(found.data(), memory, 0, found.size()), 0);
+    EXPECT_STREQ(found.data(), content);
+  }
+}
+
 TEST_F(Import, ASecondContextSharesTheDomainAndItsRegions) {
   {
     const Owned<ibv_context> second = own(ibv_import_device(dup(device()->cmd_fd)));
@@ -150,7 +181,15 @@ TEST_F(Import, ASecondContextSharesTheDomainAndItsRegions) {
       const Buffer theirs(pd, 4096);
       EXPECT_EQ(outcome(Request::write(local_.sge(0, 4096), theirs.remote())), IBV_WC_SUCCESS);
       EXPECT_EQ(theirs.bytes(), local_.bytes(0, 4096));
-      EXPECT_NE(own(ibv_create_cq(second.get(), 8, nullptr, nullptr, 0)), nullptr);
+      const Owned<ibv_cq> cq = own(ibv_create_cq(second.get(), 8, nullptr, nullptr, 0));
+      ibv_srq_init_attr shared{.attr = {.max_wr = 4, .max_sge = 1}};
+      const Owned<ibv_srq> srq = own(ibv_create_srq(pd, &shared));
+      ibv_qp_init_attr wanted{.send_cq = cq.get(),
+                              .recv_cq = cq.get(),
+                              .srq = srq.get(),
+                              .cap = {.max_send_wr = 3, .max_send_sge = 1},
+                              .qp_type = IBV_QPT_RC};
+      EXPECT_NE(own(ibv_create_qp(pd, &wanted))->qp_num, 0);
     }
     ibv_unimport_mr(imported);
     ibv_unimport_pd(pd);

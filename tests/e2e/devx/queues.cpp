@@ -12,7 +12,9 @@ constexpr uint32_t kReceiveRingSize = kReceiveSlots * kSegmentSize;
 
 }  // namespace
 
-Mailbox::Mailbox(uint16_t opcode, uint32_t object) { set({0, 16}, opcode).set(kObjectNumber, object); }
+Mailbox::Mailbox(uint16_t opcode, uint32_t object) {
+  set({0, 16}, opcode).set(kObjectNumber, object);
+}
 
 Mailbox& Mailbox::set(Bits bits, uint64_t value) {
   for (uint32_t bit = bits.offset + bits.width; bit-- > bits.offset; value >>= 1) {
@@ -37,14 +39,17 @@ uint64_t Mailbox::operator[](Bits bits) const {
 
 Mailbox DevxObject::modify(const Mailbox& in) const {
   Mailbox out;
-  out.error = mlx5dv_devx_obj_modify(handle, in.bytes.data(), in.bytes.size(), out.bytes.data(), out.bytes.size());
+  out.error = mlx5dv_devx_obj_modify(handle, in.bytes.data(), in.bytes.size(), out.bytes.data(),
+                                     out.bytes.size());
   return out;
 }
 
 Mailbox DevxObject::query(uint16_t opcode) const {
   const Mailbox in(opcode, number);
   Mailbox out;
-  check(mlx5dv_devx_obj_query(handle, in.bytes.data(), in.bytes.size(), out.bytes.data(), out.bytes.size()), "a DEVX query");
+  check(mlx5dv_devx_obj_query(handle, in.bytes.data(), in.bytes.size(), out.bytes.data(),
+                              out.bytes.size()),
+        "a DEVX query");
   return out;
 }
 
@@ -55,7 +60,8 @@ mlx5_cqe64& DevxCq::entry(uint32_t index) const {
 const mlx5_cqe64* DevxCq::poll() {
   check(hcasim_run_until_idle(), "hcasim_run_until_idle");
   const mlx5_cqe64& cqe = entry(consumed);
-  if (cqe.op_own >> 4 == MLX5_CQE_INVALID || (cqe.op_own & 1) != (consumed / count & 1)) return nullptr;
+  if (cqe.op_own >> 4 == MLX5_CQE_INVALID || (cqe.op_own & 1) != (consumed / count & 1))
+    return nullptr;
   publish(memory.data + kRecordOffset, ++consumed);
   return &cqe;
 }
@@ -70,15 +76,18 @@ uint8_t DevxCq::next_syndrome() {
 void DevxReceiveQueue::post(ibv_sge into, std::optional<uint32_t> slot, uint16_t next) {
   Bytes wqe = (header != 0 ? big_endian_words({next, 0, 0, 0}) : Bytes{}) + pointer_segment(into);
   if (wqe.size() < stride) wqe = wqe + pointer_segment({0, 0, MLX5_INVALID_LKEY});
-  std::memcpy(memory.data + size_t{slot.value_or(posted % kReceiveSlots)} * stride, wqe.data(), wqe.size());
+  std::memcpy(memory.data + size_t{slot.value_or(posted % kReceiveSlots)} * stride, wqe.data(),
+              wqe.size());
   publish(memory.data + kRecordOffset, ++posted);
 }
 
 uint16_t DevxQp::write(uint8_t opcode, const Bytes& segments, uint8_t modifier, uint32_t word) {
   const uint32_t size = 1 + segments.size() / kSegmentSize;
   const Bytes wqe = big_endian_words({uint32_t{modifier} << 24 | uint32_t{next_index} << 8 | opcode,
-                                      number << 8 | size, MLX5_WQE_CTRL_CQ_UPDATE, word}) + segments;
-  const Ring ring{receives.memory.data + (receives.stride != 0 ? kReceiveRingSize : 0), kBlocks, kBlockSize};
+                                      number << 8 | size, MLX5_WQE_CTRL_CQ_UPDATE, word}) +
+                    segments;
+  const Ring ring{receives.memory.data + (receives.stride != 0 ? kReceiveRingSize : 0), kBlocks,
+                  kBlockSize};
   ring.copy_in(next_index, wqe);
   return std::exchange(next_index, next_index + ring.slots_for(wqe.size()));
 }
@@ -115,7 +124,8 @@ Bytes pointer_segment(ibv_sge sge) {
 }
 
 Bytes remote_segment(Remote remote) {
-  return big_endian_words({uint32_t(remote.address >> 32), uint32_t(remote.address), remote.key, 0});
+  return big_endian_words(
+      {uint32_t(remote.address >> 32), uint32_t(remote.address), remote.key, 0});
 }
 
 Bytes operator+(Bytes first, const Bytes& second) {
@@ -140,12 +150,14 @@ DevxTest::Cleanup::~Cleanup() {
 
 Mailbox DevxTest::general(const Mailbox& in) const {
   Mailbox out;
-  out.error = mlx5dv_devx_general_cmd(device(), in.bytes.data(), in.bytes.size(), out.bytes.data(), out.bytes.size());
+  out.error = mlx5dv_devx_general_cmd(device(), in.bytes.data(), in.bytes.size(), out.bytes.data(),
+                                      out.bytes.size());
   return out;
 }
 
 DevxObject DevxTest::try_create(const Mailbox& in, Mailbox& out) {
-  mlx5dv_devx_obj* const handle = mlx5dv_devx_obj_create(device(), in.bytes.data(), in.bytes.size(), out.bytes.data(), out.bytes.size());
+  mlx5dv_devx_obj* const handle = mlx5dv_devx_obj_create(device(), in.bytes.data(), in.bytes.size(),
+                                                         out.bytes.data(), out.bytes.size());
   out.error = handle != nullptr ? 0 : errno;
   if (handle != nullptr) {
     cleanup_.steps.emplace_front([handle] { EXPECT_EQ(mlx5dv_devx_obj_destroy(handle), 0); });
@@ -185,17 +197,23 @@ DevxCq DevxTest::make_cq(const Changes& changes) {
   const Umem memory = make_umem();
   std::memset(memory.data, 0xff, kRecordOffset);
   const Mailbox in = cq_mailbox(memory).set(changes);
-  return {create(in), memory, 1U << in[context_bits(0x63, 5)], in[context_bits(0x8, 3)] == 0 ? 64U : 128U};
+  return {create(in), memory, 1U << in[context_bits(0x63, 5)],
+          in[context_bits(0x8, 3)] == 0 ? 64U : 128U};
 }
 
 DevxSrq DevxTest::make_srq(uint16_t opcode, const Changes& queue_changes, const Changes& changes) {
   const Umem memory = make_umem(0);
-  Changes queue{{{0x48, 24}, pd_number_}, {{0x80, 64}, kRecordOffset}, {{0x10c, 4}, 5}, {{0x11b, 5}, 4},
-                {{0x140, 32}, memory.handle->umem_id}, {{0x160, 32}, memory.handle->umem_id}};
+  Changes queue{{{0x48, 24}, pd_number_},
+                {{0x80, 64}, kRecordOffset},
+                {{0x10c, 4}, 5},
+                {{0x11b, 5}, 4},
+                {{0x140, 32}, memory.handle->umem_id},
+                {{0x160, 32}, memory.handle->umem_id}};
   queue.insert(queue.end(), queue_changes.begin(), queue_changes.end());
   Mailbox in(opcode);
   if (opcode == kCreateRmp) in.set({0x108, 4}, 1);
-  for (const auto& [bits, value] : queue) in.set(bits.after(opcode == kCreateRmp ? kRmpQueue : kXrqQueue), value);
+  for (const auto& [bits, value] : queue)
+    in.set(bits.after(opcode == kCreateRmp ? kRmpQueue : kXrqQueue), value);
   return {create(in.set(changes)), {memory, 32, 16}};
 }
 
@@ -218,18 +236,19 @@ DevxQp DevxTest::make_qp(uint32_t cq, const Changes& changes) {
 }
 
 Mailbox DevxTest::transition(uint16_t opcode, uint32_t qp, uint32_t peer) const {
-  return Mailbox(opcode, qp).set({{qpc(0x40, 3), IBV_MTU_1024},
-                                  {qpc(0x43, 5), 30},
-                                  {qpc(0xa8, 24), peer},
-                                  {primary_path(0x30, 16), context_->port_attributes().lid},
-                                  {primary_path(0x40, 5), 14},
-                                  {primary_path(0x128, 8), kPort},
-                                  {qpc(0x388, 3), 4},
-                                  {qpc(0x488, 3), 4},
-                                  {qpc(0x48c, 4), 3},
-                                  {qpc(0x490, 3), 7},
-                                  {qpc(0x4a3, 5), 1},
-                                  {qpc(0x540, 32), kQkey}});
+  return Mailbox(opcode, qp)
+      .set({{qpc(0x40, 3), IBV_MTU_1024},
+            {qpc(0x43, 5), 30},
+            {qpc(0xa8, 24), peer},
+            {primary_path(0x30, 16), context_->port_attributes().lid},
+            {primary_path(0x40, 5), 14},
+            {primary_path(0x128, 8), kPort},
+            {qpc(0x388, 3), 4},
+            {qpc(0x488, 3), 4},
+            {qpc(0x48c, 4), 3},
+            {qpc(0x490, 3), 7},
+            {qpc(0x4a3, 5), 1},
+            {qpc(0x540, 32), kQkey}});
 }
 
 void DevxTest::start(const DevxQp& qp, uint32_t peer, const Changes& changes) const {

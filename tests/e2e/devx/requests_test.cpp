@@ -13,7 +13,8 @@ constexpr uint8_t kDump = 0x23;
 
 Bytes big_endian_longs(std::initializer_list<uint64_t> values) {
   Bytes bytes;
-  for (const uint64_t value : values) bytes = bytes + big_endian_words({uint32_t(value >> 32), uint32_t(value)});
+  for (const uint64_t value : values)
+    bytes = bytes + big_endian_words({uint32_t(value >> 32), uint32_t(value)});
   return bytes;
 }
 
@@ -22,7 +23,10 @@ class MaskedAtomics : public DevxPairTest {
   /// Returns the syndrome.
   uint8_t run(uint8_t opcode, uint8_t modifier, const Bytes& operands, size_t offset = 0) {
     const uint32_t size = modifier == kFourBytes ? 4 : 8;
-    sender_.post(opcode, remote_segment(remote_.remote(offset)) + operands + pointer_segment(local_.sge(0, size)), modifier);
+    sender_.post(
+        opcode,
+        remote_segment(remote_.remote(offset)) + operands + pointer_segment(local_.sge(0, size)),
+        modifier);
     return send_cq_.next_syndrome();
   }
 };
@@ -38,46 +42,60 @@ TEST_F(MaskedAtomics, AnAddOfFourBytesLeavesItsNeighbourAndAnswersBigEndian) {
 
 TEST_F(MaskedAtomics, NothingIsCarriedAcrossABoundary) {
   remote_.set_word(0, 0x0000'00ff'00ff'ffff);
-  ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_FA, kEightBytes, big_endian_longs({0x0000'0001'0000'0001, 0x8000})), 0);
+  ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_FA, kEightBytes,
+                big_endian_longs({0x0000'0001'0000'0001, 0x8000})),
+            0);
   EXPECT_EQ(remote_.word(0), 0x0000'0100'00ff'0000);
   EXPECT_EQ(local_.word(0), 0x0000'00ff'00ff'ffff);
 }
 
 TEST_F(MaskedAtomics, ABoundaryAtEveryBitMakesAnExclusiveOr) {
   remote_.set_word(0, 0xff00'ff00'1234'5678);
-  ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_FA, kEightBytes, big_endian_longs({0xf0f0'f0f0'ffff'0000, UINT64_MAX})), 0);
+  ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_FA, kEightBytes,
+                big_endian_longs({0xf0f0'f0f0'ffff'0000, UINT64_MAX})),
+            0);
   EXPECT_EQ(remote_.word(0), 0xff00'ff00'1234'5678 ^ 0xf0f0'f0f0'ffff'0000);
 }
 
 TEST_F(MaskedAtomics, OnlyMaskedBitsAreComparedAndSwapped) {
   remote_.set_word(0, 0xaaaa'bbbb'cccc'dddd);
-  ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_CS, kEightBytes, big_endian_longs({0, 0xdddc, UINT64_MAX, 0xffff})), 0);
+  ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_CS, kEightBytes,
+                big_endian_longs({0, 0xdddc, UINT64_MAX, 0xffff})),
+            0);
   EXPECT_EQ(remote_.word(0), 0xaaaa'bbbb'cccc'dddd);
   ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_CS, kEightBytes,
-                big_endian_longs({0x1111'2222'3333'4444, 0xdddd, 0xffff'0000'0000'0000, 0xffff})), 0);
+                big_endian_longs({0x1111'2222'3333'4444, 0xdddd, 0xffff'0000'0000'0000, 0xffff})),
+            0);
   EXPECT_EQ(remote_.word(0), 0x1111'bbbb'cccc'dddd);
   EXPECT_EQ(local_.word(0), 0xaaaa'bbbb'cccc'dddd);
 
-  ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_CS, kFourBytes, big_endian_words({0x5555, 0xcccc'0000, 0xff, 0xffff'0000})), 0);
+  ASSERT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_CS, kFourBytes,
+                big_endian_words({0x5555, 0xcccc'0000, 0xff, 0xffff'0000})),
+            0);
   EXPECT_EQ(remote_.word(0), 0x1111'bbbb'cccc'dd55);
 }
 
 TEST_F(MaskedAtomics, TheAddressIsAlignedToTheirSize) {
-  EXPECT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_FA, kFourBytes, Bytes(16), 2), MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+  EXPECT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_FA, kFourBytes, Bytes(16), 2),
+            MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
   expect_report(Broke("atomic-alignment"));
 }
 
 TEST_F(MaskedAtomics, TheBufferIsOfTheirSize) {
-  sender_.post(MLX5_OPCODE_ATOMIC_MASKED_FA, remote_segment(remote_.remote()) + Bytes(16) + pointer_segment(local_.sge(0, 8)), kFourBytes);
+  sender_.post(MLX5_OPCODE_ATOMIC_MASKED_FA,
+               remote_segment(remote_.remote()) + Bytes(16) + pointer_segment(local_.sge(0, 8)),
+               kFourBytes);
   EXPECT_EQ(send_cq_.next_syndrome(), MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR);
   expect_report(Broke("atomic-length", "has 8 bytes, not 4"));
 }
 
 TEST_F(MaskedAtomics, TheResponderMustBeInAModeThatTakesThem) {
-  receiver_.modify(transition(kRtsToRts, receiver_.number, 0).set(kOptionMask, 1 << 2).set(qpc(0x48c, 4), 1));
+  receiver_.modify(
+      transition(kRtsToRts, receiver_.number, 0).set(kOptionMask, 1 << 2).set(qpc(0x48c, 4), 1));
   sender_.post(Request::fetch_add(local_.sge(0, 8), remote_.remote(), 1));
   EXPECT_EQ(send_cq_.next_syndrome(), 0);
-  EXPECT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_FA, kEightBytes, Bytes(16)), MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
+  EXPECT_EQ(run(MLX5_OPCODE_ATOMIC_MASKED_FA, kEightBytes, Bytes(16)),
+            MLX5_CQE_SYNDROME_REMOTE_INVAL_REQ_ERR);
   expect_report(Broke("qp-access", "atomic_mode"));
 }
 
@@ -129,7 +147,8 @@ TEST_F(DevxRequests, ADatagramQpTakesAVerbsAddressHandle) {
 class GpuDoorbells : public DevxPairTest {
  protected:
   DevxQp make_qp_without_record() {
-    DevxQp qp = make_qp(send_cq_.number, {{qpc(0x80, 2), 2}, {kReceiveQueueType, 3}, {qpc(0x720, 32), 0}});
+    DevxQp qp =
+        make_qp(send_cq_.number, {{qpc(0x80, 2), 2}, {kReceiveQueueType, 3}, {qpc(0x720, 32), 0}});
     start(qp, qp.number);
     return qp;
   }
@@ -137,7 +156,8 @@ class GpuDoorbells : public DevxPairTest {
   std::vector<int> syndromes() {
     std::vector<int> all;
     settle();
-    while (send_cq_.entry(send_cq_.consumed).op_own >> 4 != MLX5_CQE_INVALID) all.push_back(send_cq_.next_syndrome());
+    while (send_cq_.entry(send_cq_.consumed).op_own >> 4 != MLX5_CQE_INVALID)
+      all.push_back(send_cq_.next_syndrome());
     return all;
   }
 };
@@ -161,7 +181,8 @@ TEST_F(GpuDoorbells, WithAWrongRecordWqesRunButErrorsWaitForIt) {
 TEST_F(GpuDoorbells, AQpWithoutARecordIsFlushedUpToItsDoorbell) {
   DevxQp qp = make_qp_without_record();
   qp.write(MLX5_OPCODE_RDMA_WRITE, write_to(remote_.remote()));
-  qp.write(MLX5_OPCODE_RDMA_WRITE, remote_segment(remote_.remote()) + pointer_segment({0, 8, 0xdead}));
+  qp.write(MLX5_OPCODE_RDMA_WRITE,
+           remote_segment(remote_.remote()) + pointer_segment({0, 8, 0xdead}));
   qp.ring();
   qp.write(MLX5_OPCODE_NOP, {});
   EXPECT_THAT(syndromes(), testing::ElementsAre(0, MLX5_CQE_SYNDROME_LOCAL_PROT_ERR));

@@ -7,18 +7,17 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <unistd.h>
-
 #include <ucp/api/ucp.h>
+#include <unistd.h>
 
 enum { kLongest = 1 << 20, kActiveMessage = 3 };
 
-#define REQUIRE(condition)                                                           \
-  do {                                                                               \
-    if (!(condition)) {                                                              \
+#define REQUIRE(condition)                                                       \
+  do {                                                                           \
+    if (!(condition)) {                                                          \
       fprintf(stderr, "rank %d, line %d: not %s\n", rank, __LINE__, #condition); \
-      exit(EXIT_FAILURE);                                                            \
-    }                                                                                \
+      exit(EXIT_FAILURE);                                                        \
+    }                                                                            \
   } while (0)
 
 struct Window {
@@ -64,7 +63,8 @@ static void* trade(const void* ours, size_t size) {
   memcpy(packet, ours, size);
   REQUIRE(send(link_to_peer, packet, sizeof packet, MSG_NOSIGNAL) == sizeof packet);
   ssize_t got;
-  while ((got = recv(link_to_peer, theirs, sizeof theirs, MSG_DONTWAIT)) < 0) ucp_worker_progress(worker);
+  while ((got = recv(link_to_peer, theirs, sizeof theirs, MSG_DONTWAIT)) < 0)
+    ucp_worker_progress(worker);
   REQUIRE(got == sizeof theirs);
   return theirs;
 }
@@ -74,8 +74,8 @@ static void meet(void) {
   trade("", 0);
 }
 
-static ucs_status_t on_active_message(void* argument, const void* header, size_t header_size, void* data, size_t size,
-                                      const ucp_am_recv_param_t* param) {
+static ucs_status_t on_active_message(void* argument, const void* header, size_t header_size,
+                                      void* data, size_t size, const ucp_am_recv_param_t* param) {
   (void)argument, (void)header, (void)header_size;
   if (param->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) {
     active_message = ucp_am_recv_data_nbx(worker, data, incoming, size, &kPlain);
@@ -120,11 +120,14 @@ static uint64_t atomic(ucp_atomic_op_t operation, size_t size, uint64_t operand,
   uint32_t narrow[2] = {(uint32_t)operand, (uint32_t)swap};
   uint64_t wide[2] = {operand, swap};
   const int is_wide = size == sizeof(uint64_t);
-  const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER,
-                                     .datatype = ucp_dt_make_contig(size),
-                                     .reply_buffer = is_wide ? (void*)&wide[1] : &narrow[1]};
-  const uint64_t address = peer_window + (is_wide ? offsetof(struct Window, wide) : offsetof(struct Window, narrow));
-  finish(ucp_atomic_op_nbx(peer, operation, is_wide ? (void*)wide : narrow, 1, address, peer_key, &param));
+  const ucp_request_param_t param = {
+      .op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER,
+      .datatype = ucp_dt_make_contig(size),
+      .reply_buffer = is_wide ? (void*)&wide[1] : &narrow[1]};
+  const uint64_t address =
+      peer_window + (is_wide ? offsetof(struct Window, wide) : offsetof(struct Window, narrow));
+  finish(ucp_atomic_op_nbx(peer, operation, is_wide ? (void*)wide : narrow, 1, address, peer_key,
+                           &param));
   return is_wide ? wide[1] : narrow[1];
 }
 
@@ -141,23 +144,29 @@ static void exchange_atomics(size_t size) {
 }
 
 static void connect_to_peer(ucp_context_h context) {
-  const ucp_worker_params_t single = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE, .thread_mode = UCS_THREAD_MODE_SINGLE};
+  const ucp_worker_params_t single = {.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+                                      .thread_mode = UCS_THREAD_MODE_SINGLE};
   REQUIRE(ucp_worker_create(context, &single, &worker) == UCS_OK);
-  const ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB,
-                                          .id = kActiveMessage, .cb = on_active_message};
+  const ucp_am_handler_param_t handler = {
+      .field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB,
+      .id = kActiveMessage,
+      .cb = on_active_message};
   REQUIRE(ucp_worker_set_am_recv_handler(worker, &handler) == UCS_OK);
 
   ucp_address_t* address;
   size_t size;
   REQUIRE(ucp_worker_get_address(worker, &address, &size) == UCS_OK);
-  const ucp_ep_params_t endpoint = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = trade(address, size)};
+  const ucp_ep_params_t endpoint = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS,
+                                    .address = trade(address, size)};
   REQUIRE(ucp_ep_create(worker, &endpoint, &peer) == UCS_OK);
   ucp_worker_release_address(worker, address);
 }
 
 static ucp_mem_h share_window(ucp_context_h context) {
-  const ucp_mem_map_params_t range = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
-                                      .address = &window, .length = sizeof window};
+  const ucp_mem_map_params_t range = {
+      .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH,
+      .address = &window,
+      .length = sizeof window};
   ucp_mem_h memory;
   REQUIRE(ucp_mem_map(context, &range, &memory) == UCS_OK);
   void* key;
@@ -180,7 +189,8 @@ int main(void) {
   close(ends[1 - rank]);
 
   const ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES,
-      .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64};
+                                 .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_RMA |
+                                             UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64};
   ucp_context_h context;
   REQUIRE(ucp_init(&features, NULL, &context) == UCS_OK);
   connect_to_peer(context);

@@ -21,14 +21,20 @@ struct Setting {
 };
 
 void PrintTo(const Setting& setting, std::ostream* stream) {
-  *stream << setting.transport << (setting.insists_on_devx ? "_devx" : "_default") << (setting.is_ethernet ? "_eth" : "");
+  *stream << setting.transport << (setting.insists_on_devx ? "_devx" : "_default")
+          << (setting.is_ethernet ? "_eth" : "");
 }
 
 class Ucx : public testing::TestWithParam<Setting> {
  protected:
   Arguments launched(const Arguments& command, const Arguments& options = {}) const {
-    const Arguments launcher{HCASIM_LAUNCHER, "run", "--strict", "--fabric", directory_.name(),
-                             "--device", GetParam().is_ethernet ? "connectx6:eth" : "connectx6"};
+    const Arguments launcher{HCASIM_LAUNCHER,
+                             "run",
+                             "--strict",
+                             "--fabric",
+                             directory_.name(),
+                             "--device",
+                             GetParam().is_ethernet ? "connectx6:eth" : "connectx6"};
     return joined(joined(launcher, options), joined({"--"}, command));
   }
 
@@ -50,14 +56,17 @@ class Ucx : public testing::TestWithParam<Setting> {
   void expect_perftest(const std::vector<std::string>& tests, const Arguments& options) const {
     const std::filesystem::path batch = directory_.path() / "batch";
     std::ofstream file(batch);
-    for (size_t i = 0; i < tests.size(); ++i) file << "run" << i << "_ " << tests[i] << " -n 20 -w 2\n";
+    for (size_t i = 0; i < tests.size(); ++i)
+      file << "run" << i << "_ " << tests[i] << " -n 20 -w 2\n";
     file.close();
     const Arguments command = launched(joined({"ucx_perftest", "-f", "-v", "-b", batch}, options));
     const Exchange exchange = run_server_and_client(command, command, environment());
     expect_clean(exchange.server);
     expect_clean(exchange.client);
     for (size_t i = 0; i < tests.size(); ++i) {
-      EXPECT_THAT(exchange.client.out, testing::ContainsRegex("run" + std::to_string(i) + "_, *20,")) << tests[i];
+      EXPECT_THAT(exchange.client.out,
+                  testing::ContainsRegex("run" + std::to_string(i) + "_, *20,"))
+          << tests[i];
     }
   }
 
@@ -71,10 +80,12 @@ TEST_P(Ucx, ListsTheTransport) {
 }
 
 TEST_P(Ucx, PerftestPassesOnTheBareTransport) {
-  std::vector<std::string> tests{"-t am_lat -D short -s 8", "-t am_bw -D bcopy -s 2048", "-t am_bw -D zcopy -s 2048"};
+  std::vector<std::string> tests{"-t am_lat -D short -s 8", "-t am_bw -D bcopy -s 2048",
+                                 "-t am_bw -D zcopy -s 2048"};
   if (GetParam().transport != "ud_mlx5") {
-    tests.insert(tests.end(), {"-t put_lat -D short -s 8", "-t put_bw -D bcopy -s 2048", "-t put_bw -D zcopy -s 1048576",
-                               "-t get -D bcopy -s 8", "-t get -D zcopy -s 1048576"});
+    tests.insert(tests.end(), {"-t put_lat -D short -s 8", "-t put_bw -D bcopy -s 2048",
+                               "-t put_bw -D zcopy -s 1048576", "-t get -D bcopy -s 8",
+                               "-t get -D zcopy -s 1048576"});
     for (const std::string atomic : {"add_mr", "fadd", "swap", "cswap"}) {
       for (const char* size : {" -s 4", " -s 8"}) tests.push_back("-t " + atomic + size);
     }
@@ -85,14 +96,16 @@ TEST_P(Ucx, PerftestPassesOnTheBareTransport) {
 TEST_P(Ucx, PerftestPassesThroughUcp) {
   std::vector<std::string> tests{"-t ucp_fadd -s 4", "-t ucp_cswap -s 8"};
   for (const std::string test : {"tag_bw", "ucp_am_bw", "ucp_put_bw", "ucp_get"}) {
-    for (const char* size : {" -s 8", " -s 8192", " -s 1048576"}) tests.push_back("-t " + test + size);
+    for (const char* size : {" -s 8", " -s 8192", " -s 1048576"})
+      tests.push_back("-t " + test + size);
   }
   expect_perftest(tests, {});
 }
 
 TEST_P(Ucx, UcpDeliversEveryByteOnQueuesThatDevxMade) {
   const std::filesystem::path trace = directory_.path() / "trace.txt";
-  const Outcome outcome = run(launched({UCP_EXCHANGE}, {"--trace", trace}), environment());
+  const Outcome outcome =
+      run(launched({UCP_EXCHANGE}, {"--trace=" + trace.string()}), environment());
   expect_clean(outcome);
   EXPECT_THAT(outcome.out, HasSubstr("every byte is right"));
 
@@ -101,7 +114,9 @@ TEST_P(Ucx, UcpDeliversEveryByteOnQueuesThatDevxMade) {
   if (transport == "ud_mlx5") return;
   std::ostringstream events;
   events << std::ifstream(trace).rdbuf();
-  for (const char* event : {"CREATE_QP 0x", "CREATE_RMP 0x", transport == "dc_mlx5" ? "CREATE_DCT 0x" : "RTR2RTS_QP 0x", "MASKED_FETCH_ADD"}) {
+  for (const char* event :
+       {"CREATE_QP 0x", "CREATE_RMP 0x", transport == "dc_mlx5" ? "CREATE_DCT 0x" : "RTR2RTS_QP 0x",
+        "MASKED_FETCH_ADD"}) {
     EXPECT_NE(events.str().find(event), std::string::npos) << event;
   }
 }
@@ -109,16 +124,20 @@ TEST_P(Ucx, UcpDeliversEveryByteOnQueuesThatDevxMade) {
 std::vector<Setting> all_settings() {
   std::vector<Setting> settings;
   for (const char* transport : {"rc_mlx5", "dc_mlx5", "ud_mlx5"}) {
-    settings.insert(settings.end(), {{transport, false, false}, {transport, true, false}, {transport, false, true}});
+    settings.insert(
+        settings.end(),
+        {{transport, false, false}, {transport, true, false}, {transport, false, true}});
   }
   return settings;
 }
 
-INSTANTIATE_TEST_SUITE_P(, Ucx, testing::ValuesIn(all_settings()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Ucx, testing::ValuesIn(all_settings()),
+                         testing::PrintToStringParamName());
 
 TEST(GpuStyleExample, RunsBetweenTwoProcesses) {
   for (const Arguments& options : {Arguments{}, Arguments{"--chaos", "1"}}) {
-    const Outcome outcome = run(joined(joined({HCASIM_LAUNCHER, "run", "--private", "--strict"}, options), {DEVX_EXAMPLE}));
+    const Outcome outcome = run(
+        joined(joined({HCASIM_LAUNCHER, "run", "--private", "--strict"}, options), {DEVX_EXAMPLE}));
     EXPECT_TRUE(outcome.succeeded() && outcome.err.empty()) << outcome;
     EXPECT_THAT(outcome.out, HasSubstr("verified 100 messages"));
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include <hcasim/hcasim.h>
 #include <infiniband/mlx4dv.h>

@@ -111,7 +111,9 @@ BREAKS("key-configure", Rules, AUmrOnARegion, kMlx5Only) {
 BREAKS("devx-command", Rules, AKeyWithoutAnAccessMode, kMlx5Only) {
   const std::array<uint8_t, 272> in{0x02, 0x00};
   std::array<uint8_t, 16> out{};
-  EXPECT_EQ(mlx5dv_devx_obj_create(requester_.context().get(), in.data(), in.size(), out.data(), out.size()), nullptr);
+  EXPECT_EQ(mlx5dv_devx_obj_create(requester_.context().get(), in.data(), in.size(), out.data(),
+                                   out.size()),
+            nullptr);
   says("CREATE_MKEY is refused: access_mode_1_0 is 0x0");
 }
 

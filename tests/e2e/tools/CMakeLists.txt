@@ -14,12 +14,15 @@ add_library(correct_program OBJECT correct_program.c)
 target_link_libraries(correct_program PRIVATE hcasim_settings)
 
 # Not labelled `verbs`: pyverbs uses libibverbs' private interface, so it loads no other release.
-function(add_pyverbs_suite profile passes)
+function(add_pyverbs_suite device passes)
+  string(REPLACE ":" "-" profile ${device})
   add_test(NAME pyverbs.${profile}
-    COMMAND hcasim_cli run --private --device ${profile} --
+    COMMAND hcasim_cli run --private --device ${device} --
             ${CMAKE_CURRENT_SOURCE_DIR}/pyverbs/run_suite.py ${profile} --at-least ${passes})
   set_tests_properties(pyverbs.${profile} PROPERTIES LABELS python SKIP_RETURN_CODE 77 TIMEOUT 900)
 endfunction()
 
-add_pyverbs_suite(connectx6 105)
+add_pyverbs_suite(connectx6 145)
+add_pyverbs_suite(connectx6:eth 170)
 add_pyverbs_suite(connectx3 70)
+add_pyverbs_suite(connectx3:eth 70)

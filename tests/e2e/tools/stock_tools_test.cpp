@@ -247,6 +247,13 @@ INSTANTIATE_TEST_SUITE_P(Tools, PerftestOneSize,
                               {kConnectX6, kConnectX3}),
                          kNameOfCase);
 
+INSTANTIATE_TEST_SUITE_P(Dc, PerftestOneSize,
+                         each({{"write_bw", {"ib_write_bw", "-s", "8", "-c", "DC"}},
+                               {"send_bw", {"ib_send_bw", "-s", "8", "-c", "DC"}},
+                               {"read_bw", {"ib_read_bw", "-s", "8", "-c", "DC"}}},
+                              {kConnectX6}),
+                         kNameOfCase);
+
 using PerftestUnderChaos = Perftest;
 
 TEST_P(PerftestUnderChaos, ReportsItsSize) {
