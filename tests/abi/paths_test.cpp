@@ -285,9 +285,9 @@ TEST_F(Paths, AListingCanBeReadAgain) {
   const long after_dots = telldir(stream);
   while (const dirent* entry = readdir(stream)) EXPECT_EQ(entry->d_type, DT_CHR);
   seekdir(stream, after_dots);
-  EXPECT_STREQ(readdir(stream)->d_name, "uverbs0");
+  EXPECT_STREQ(readdir(stream)->d_name, "rdma_cm");
   rewinddir(stream);
-  EXPECT_THAT(names_in(stream, readdir), ElementsAre(".", "..", "uverbs0", "uverbs1"));
+  EXPECT_THAT(names_in(stream, readdir), ElementsAre(".", "..", "rdma_cm", "uverbs0", "uverbs1"));
 }
 
 TEST_F(Paths, EveryScandirSeesOurs) {
@@ -321,7 +321,7 @@ TEST_F(Paths, GlobMatchesOurs) {
   globfree(&found);
 
   glob64_t found64{};
-  ASSERT_EQ(glob64("/dev/infiniband/*", 0, nullptr, &found64), 0);
+  ASSERT_EQ(glob64("/dev/infiniband/u*", 0, nullptr, &found64), 0);
   EXPECT_EQ(found64.gl_pathc, 2U);
   globfree64(&found64);
 }

@@ -167,7 +167,7 @@ TEST_F(Packaging, FetchContentBuildsTheLibraryAloneAndOptimised) {
        "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON"});
   expect_runs({build / "program"});
   const std::string commands = read_file(build / "compile_commands.json");
-  EXPECT_THAT(commands, testing::ContainsRegex(" -O2 [^\n]*/abi/machine.cpp"));
+  EXPECT_THAT(commands, testing::ContainsRegex(" -O2 [^\n]*/unity_transport_cxx"));
   EXPECT_THAT(commands, Not(HasSubstr("hcasim-src/tests/")));
 }
 
