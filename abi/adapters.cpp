@@ -114,7 +114,7 @@ Status give_addresses(const Config& config, std::vector<AdapterIdentity>& adapte
     }
     // Another port's user may have chosen the address that would be ours.
     for (uint32_t own = kOwnSubnet + adapter.lid; !has_ipv4(adapter); own += 1U << 12) {
-      const Status assigned = fabric.assign(adapter.port(), sim::from_ipv4(own));
+      Status assigned = fabric.assign(adapter.port(), sim::from_ipv4(own));
       if (assigned) adapter.addresses.push_back(sim::from_ipv4(own));
       if (!assigned && assigned.error().code != EADDRINUSE) return assigned;
     }

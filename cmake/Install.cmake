@@ -5,9 +5,16 @@ include(CMakePackageConfigHelpers)
 install(TARGETS hcasim EXPORT hcasim)
 if(HCASIM_BUILD_LAUNCHER)
   install(TARGETS hcasim_cli)
+  install(FILES packaging/hcasim.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  install(FILES packaging/hcasim.bash RENAME hcasim
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+
 endif()
 install(DIRECTORY include/hcasim TYPE INCLUDE)
-install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/hcasim)
+set(doc_dir ${CMAKE_INSTALL_DATADIR}/doc/hcasim)
+install(FILES LICENSE README.md DESTINATION ${doc_dir})
+install(DIRECTORY docs examples DESTINATION ${doc_dir} USE_SOURCE_PERMISSIONS
+        PATTERN CMakeLists.txt EXCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/hcasim)
 install(EXPORT hcasim NAMESPACE hcasim:: FILE hcasimTargets.cmake DESTINATION ${package_dir})

@@ -63,3 +63,8 @@ target_link_libraries(hcasim_sim PUBLIC hcasim_rules ${CMAKE_DL_LIBS})
 
 add_subdirectory(ethernet)
 add_subdirectory(harness)
+
+if(HCASIM_BUILD_FUZZERS)
+  # The fuzz targets wrap raw_copy, which the linker can do only for calls from another unit.
+  set_source_files_properties(memory/host_memory.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()

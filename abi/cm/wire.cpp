@@ -131,7 +131,7 @@ static_assert(sizeof(ManagementDatagram) == 256);
 
 /// Tells the connections of different processes apart.
 uint32_t communication_id(sim::MemberId member, uint64_t number) {
-  return number == 0 ? 0 : static_cast<uint32_t>(member) * 0x9e37'79b1 + number;
+  return number == 0 ? 0 : static_cast<uint64_t>(member) * 0x9e37'79b1 + number;
 }
 
 sim::Packet packet_for(const Path& path, const sim::Port& from, const sim::Port& to) {

@@ -171,7 +171,6 @@ Status dispatch(const Call& call) {
 }
 
 Status dispatch_in_child(const Call& call) {
-  
   if (const Method* method =
           find_method(call.context().vendor().methods_in_child(), call.header())) {
     HCASIM_CHECK(call.check_attributes(method->attributes));

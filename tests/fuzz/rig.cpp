@@ -34,6 +34,7 @@ Endpoint::Shape pick_shape(Input& input, Family family, Service service, bool is
 
   if (service == Service::Dc) {
     shape.qp.dc_role = is_target ? DcRole::Target : DcRole::Initiator;
+    if (is_target) shape.send_blocks = 0;
     shape.qp.dc_streams_log2 = input.below(2);
     shape.qp.dc_failed_streams_log2 = input.below(3);
   }

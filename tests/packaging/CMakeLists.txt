@@ -1,7 +1,8 @@
-hcasim_add_test(packaging_test SOURCES packaging_test.cpp LIBRARIES hcasim_test_process
-                TIMEOUT 1500)
+hcasim_add_test(packaging_test SOURCES manuals_test.cpp packaging_test.cpp
+                LIBRARIES hcasim_test_process TIMEOUT 1500)
 target_compile_definitions(packaging_test PRIVATE
   CMAKE_COMMAND="${CMAKE_COMMAND}"
+    CPACK_COMMAND="${CMAKE_CPACK_COMMAND}"
   HCASIM_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   HCASIM_BUILD_DIR="${PROJECT_BINARY_DIR}"
   BIN_DIR="${CMAKE_INSTALL_BINDIR}"

@@ -122,6 +122,32 @@ TEST_F(Packaging, AnUnprivilegedUserRunsBothExamples) {
   }
 }
 
+TEST_F(Packaging, TheDebAndTheTarballRunTheirExamplesOnTheirOwn) {
+  const fs::path& here = directory_.path();
+  const fs::path build = HCASIM_BUILD_DIR;
+  output_of({CPACK_COMMAND, "--config", build / "CPackConfig.cmake", "-B", here});
+  output_of({"sh", "-c",
+             "cd \"$0\" && dpkg-deb --extract *.deb deb && mkdir tar && tar -xf *.tar.gz -C tar "
+             "--strip-components 1",
+             here});
+  EXPECT_THAT(output_of({"sh", "-c", "dpkg-deb --field \"$0\"/*.deb Depends", here}),
+              HasSubstr("libstdc++6"));
+  for (const fs::path& prefix : {here / "deb/usr", here / "tar"}) {
+    EXPECT_EQ(run({"grep", "-rlF", build / "lib", prefix}).out, "");
+    const fs::path launcher = prefix / BIN_DIR / "hcasim";
+    EXPECT_THAT(output_of({launcher, "run", "--private", "cat", "/proc/self/maps"}),
+                HasSubstr(prefix.string() + "/" LIB_DIR "/libhcasim"));
+    for (const auto& [example, profile] : {std::pair{"mlx5_write.c", "connectx6"},
+                                           {"devx_atomics.c", "connectx6"},
+                                           {"mlx4_write.c", "connectx3"}}) {
+      output_of({"cc", prefix / "share/doc/hcasim/examples" / example, "-o", here / "example",
+                 "-libverbs", "-lmlx5", "-lmlx4"});
+      expect_runs(
+          {launcher, "run", "--private", "--strict", "--device", profile, here / "example"});
+    }
+  }
+}
+
 TEST_F(Packaging, FindPackageLinksFromAMovedTree) {
   const fs::path build = build_consumer({"-DCMAKE_PREFIX_PATH=" + install("moved tree").string()});
   expect_runs({build / "program"});

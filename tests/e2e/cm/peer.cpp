@@ -97,7 +97,7 @@ void Peer::resolve(SocketAddress address) const {
 void Peer::create_qp() {
   ibv_qp_init_attr attributes{.cap = {4, 4, 1, 1, 64}, .qp_type = id->qp_type, .sq_sig_all = 1};
   check(rdma_create_qp(id, nullptr, &attributes), "rdma_create_qp");
-  region_ = own(ibv_reg_mr(id->pd, inbox_.data(), inbox_.size(), IBV_ACCESS_LOCAL_WRITE));
+  region_ = own(ibv_reg_mr(id->pd, inbox_.data(), inbox_.size(), unsigned{IBV_ACCESS_LOCAL_WRITE}));
   ibv_sge piece{reinterpret_cast<uintptr_t>(inbox_.data()), uint32_t{sizeof inbox_}, region_->lkey};
   ibv_recv_wr request{.sg_list = &piece, .num_sge = 1};
   ibv_recv_wr* bad = nullptr;

@@ -139,7 +139,7 @@ TEST_F(OnDemandPaging, AdviceIsCheckedAsLinuxChecksIt) {
 TEST_F(OnDemandPaging, Mlx4HasNone) {
   const Context mlx4(kConnectX3);
   EXPECT_EQ(mlx4.device_attributes().odp_caps.general_caps, 0);
-  EXPECT_EQ(ibv_reg_mr(mlx4.pd(), start_, kSize, IBV_ACCESS_ON_DEMAND), nullptr);
+  EXPECT_EQ(ibv_reg_mr(mlx4.pd(), start_, kSize, unsigned{IBV_ACCESS_ON_DEMAND}), nullptr);
   EXPECT_EQ(errno, EOPNOTSUPP);
 }
 

@@ -95,7 +95,7 @@ TEST_P(Ucx, PerftestPassesOnTheBareTransport) {
 
 TEST_P(Ucx, PerftestPassesThroughUcp) {
   std::vector<std::string> tests{"-t ucp_fadd -s 4", "-t ucp_cswap -s 8"};
-    // ucp_put_bw changes its buffer while puts from it are in flight, which the checker reports.
+  // ucp_put_bw changes its buffer while puts from it are in flight, which the checker reports.
   for (const std::string test : {"tag_bw", "ucp_am_bw", "ucp_put_lat", "ucp_get"}) {
     for (const char* size : {" -s 8", " -s 8192", " -s 1048576"})
       tests.push_back("-t " + test + size);

@@ -3,3 +3,8 @@ hcasim_add_test(processes_test
           memory_test.cpp peers.cpp stress_test.cpp traffic_test.cpp
   LIBRARIES hcasim_test_support hcasim_test_child
   LABELS verbs)
+
+# Too long for ctest. `./dev soak` runs it.
+add_executable(soak soak.cpp checked_connection.cpp)
+target_link_libraries(soak PRIVATE hcasim_settings hcasim_test_support hcasim_test_child
+                      GTest::gtest_main)

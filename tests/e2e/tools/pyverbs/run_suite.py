@@ -70,7 +70,7 @@ def load(root, device):
     sys.path[:0] = [str(root), str(root / "tests")]
     sys.argv[1:] = ["--dev", device]
     importlib.import_module("args_parser").parser.parse_args()
-        # The suite keeps raw packet queues for root. On a simulated adapter anyone may have them.
+    # The suite keeps raw packet queues for root. On a simulated adapter anyone may have them.
     importlib.import_module("tests.utils").is_root = lambda: True
     suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module("tests"))
     return {case.id().removeprefix("tests."): case for case in flatten(suite)}
