@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-add_executable(hcasim_bench main.cpp measures.cpp table.cpp)
+add_executable(hcasim_bench main.cpp measures.cpp scale.cpp table.cpp tools.cpp)
 target_link_libraries(hcasim_bench PRIVATE
   hcasim_settings hcasim_test_support hcasim_test_server_client
   benchmark::benchmark fmt::fmt Threads::Threads)
@@ -8,3 +8,7 @@ target_compile_definitions(hcasim_bench PRIVATE HCASIM_LAUNCHER="$<TARGET_FILE:h
 add_dependencies(hcasim_bench hcasim_cli)
 
 add_custom_target(bench COMMAND hcasim_bench USES_TERMINAL)
+
+# fuzz_rate.sh builds it with Clang. This holds it to our warnings.
+add_library(fuzz_rate OBJECT fuzz_rate.c)
+target_link_libraries(fuzz_rate PRIVATE hcasim_settings hcasim::hcasim)

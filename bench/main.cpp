@@ -13,25 +13,51 @@ constexpr size_t kMiB = 1 << 20;
 constexpr Unit kMicroseconds{"us", 1e6, false};
 constexpr Unit kMillionsPerSecond{"M/s", 1e-6, true};
 constexpr Unit kGigabytesPerSecondOfMiB{"GB/s", kMiB * 1e-9, true};
+constexpr Unit kMilliseconds{"ms", 1e3, false};
+constexpr Unit kPercent{"%", 100, false};
+constexpr Unit kKibibytes{"KiB", 1.0 / 1024, false};
+
+std::vector<Row> rows_of(const std::string& family, Writer writer, const std::string& profile) {
+  const std::string device = family + "_0";
+  std::vector<Row> rows{
+      {"doorbell to CQE, 8 B", kMicroseconds, writes(writer, 8, 1), "two-thread round trip",
+       thread_round_trip(), 1.5},
+      {"WQE rate, 8 B", kMillionsPerSecond, writes(writer, 8, 64), "UCX over shared memory",
+       ucx_stream("sm", 8), 1},
+      {"WQE rate, 8 B", kMillionsPerSecond, writes(writer, 8, 64), "bare two-thread ring",
+       writes(Writer::Bare, 8, 64), std::nullopt},
+      {"WRITE, 1 MiB", kGigabytesPerSecondOfMiB, writes(writer, kMiB, 1), "memcpy",
+       memory_copy(kMiB), 0.85},
+      {"ib_send_lat, 8 B", kMicroseconds, perftest_latency("ib_send_lat", profile, 8),
+       "UCX over shared memory", ucx_latency("sm", 8), 2},
+      {"ib_send_lat, 8 B", kMicroseconds, perftest_latency("ib_send_lat", profile, 8),
+       "UCX over loopback TCP", ucx_latency("tcp", 8), 1},
+      {"ib_write_lat, 8 B", kMicroseconds, perftest_latency("ib_write_lat", profile, 8),
+       "UCX over loopback TCP", ucx_latency("tcp", 8), 1.5},
+      {"ib_write_bw, 1 MiB", kGigabytesPerSecondOfMiB, perftest_stream(profile, kMiB),
+       "UCX over shared memory", ucx_stream("sm", kMiB), 0.8},
+      {"doorbell to CQE beside 10,000 QPs", kMicroseconds, writes(writer, 8, 1, 10'000), "alone",
+       writes(writer, 8, 1), 1.2},
+      {"connecting 100,000 QPs", kMilliseconds, connecting_qps(device, 100'000), "10,000",
+       connecting_qps(device, 10'000), 12},
+      {"registering 100,000 regions", kMilliseconds, registering_regions(device, 100'000), "10,000",
+       registering_regions(device, 10'000), 12},
+      {"heap for a QP", kKibibytes, heap_per_qp(device, 10'000), "allowance",
+       allowance("qp_heap", 2048), 1},
+      {"idle with 1,000 QPs", kPercent, idle_load(device, 1000), "a spinning thread",
+       spinning_load(), 0.02}};
+  for (Row& row : rows) row.title = family + " " + row.title;
+  return rows;
+}
 
 std::vector<Row> all_rows() {
-  struct Family {
-    std::string name;
-    Writer writer;
-    std::string profile;
-  };
-  std::vector<Row> rows;
-  for (const auto& [name, writer, profile] :
-       {Family{"mlx5", Writer::Mlx5, "connectx6"}, Family{"mlx4", Writer::Mlx4, "connectx3"}}) {
-    rows.push_back({name + " doorbell to CQE, 8 B", kMicroseconds, writes(writer, 8, 1),
-                    "two-thread round trip", thread_round_trip(), 3});
-    rows.push_back({name + " WQE rate, 8 B", kMillionsPerSecond, writes(writer, 8, 64),
-                    "bare two-thread ring", writes(Writer::Bare, 8, 64), std::nullopt});
-    rows.push_back({name + " WRITE, 1 MiB", kGigabytesPerSecondOfMiB, writes(writer, kMiB, 1),
-                    "memcpy", memory_copy(kMiB), 0.7});
-    rows.push_back({name + " ib_send_lat, 8 B", kMicroseconds, send_latency(profile, 8),
-                    "UCX over loopback TCP", ucx_tcp_latency(8), 1});
-  }
+  std::vector<Row> rows = rows_of("mlx5", Writer::Mlx5, "connectx6");
+  for (const Row& row : rows_of("mlx4", Writer::Mlx4, "connectx3")) rows.push_back(row);
+  const std::vector<std::string> search{"find", "/usr/include", "/usr/share", "-size", "+1G"};
+  rows.push_back({"hcasim run ibv_devinfo", kMilliseconds, command_time({"ibv_devinfo"}, true),
+                  "env ibv_devinfo", command_time({"ibv_devinfo"}, false), 10});
+  rows.push_back({"hcasim run find", kMilliseconds, command_time(search, true), "env find",
+                  command_time(search, false), 1.03});
   return rows;
 }
 
@@ -43,7 +69,8 @@ void register_measures(const std::vector<Row>& rows) {
     for (const Measure& measure : {row.subject, row.reference}) {
       if (!registered.insert(measure.name).second) continue;
       auto* entry = benchmark::RegisterBenchmark(measure.name.c_str(), measure.run);
-      if (measure.timed_by_tool) {
+      if (measure.repetitions > 0) entry->Repetitions(measure.repetitions);
+      if (measure.sets_result) {
         entry->UseManualTime()->Iterations(1);
       } else {
         entry->UseRealTime()->MinTime(0.1);

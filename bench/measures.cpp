@@ -1,18 +1,12 @@
 #include "bench/measures.hpp"
 
-#include <cmath>
-#include <sstream>
-
 #include <fmt/core.h>
 
+#include "bench/idle_qps.hpp"
 #include "bench/writers.hpp"
-#include "tests/e2e/tools/server_client.hpp"
-#include "tests/process/temp_dir.hpp"
 
 namespace hcasim::bench {
 namespace {
-
-constexpr const char* kToolIterations = "5000";
 
 /// A benchmark that moved nothing has no result.
 void require(bool delivered) {
@@ -20,9 +14,12 @@ void require(bool delivered) {
 }
 
 template <class AnyWriter>
-Measure writes_by(const char* name, size_t bytes, int batch) {
-  return {fmt::format("{}/write_{}B/batch_{}", name, bytes, batch), [=](benchmark::State& state) {
+Measure writes_by(const char* name, size_t bytes, int batch, size_t idle_qps) {
+  return {fmt::format("{}/write_{}B/batch_{}/idle_{}", name, bytes, batch, idle_qps),
+          [=](benchmark::State& state) {
             AnyWriter writer(bytes);
+            std::optional<IdleQps> idle;
+            if constexpr (requires { writer.pd(); }) idle.emplace(writer.pd(), idle_qps);
             const auto write_batch = [&] {
               for (int count = 1; count <= batch; ++count) writer.post(count == batch);
               writer.ring();
@@ -31,31 +28,23 @@ Measure writes_by(const char* name, size_t bytes, int batch) {
             write_batch();  // Wakes the other thread.
             while (state.KeepRunningBatch(batch)) write_batch();
             require(writer.delivered());
-          }};
-}
-
-/// Takes the time from one column of the single row of figures that the client prints.
-void time_by_tool(benchmark::State& state, size_t microseconds_column,
-                  const test::Arguments& command, const test::Environment& environment = {}) {
-  while (state.KeepRunning()) {
-    const test::Exchange exchange = test::run_server_and_client(command, command, environment);
-    const auto rows = test::numeric_rows(exchange.client.out);
-    if (!exchange.succeeded() || rows.size() != 1 || rows[0].size() <= microseconds_column ||
-        !std::isnormal(rows[0][microseconds_column])) {
-      std::ostringstream message;
-      message << "a tool gave no figure" << exchange;
-      throw std::runtime_error(message.str());
-    }
-    state.SetIterationTime(rows[0][microseconds_column] * 1e-6);
-  }
+          },
+          false, idle_qps > 0 ? 7 : 0};
 }
 
 }  // namespace
 
-Measure writes(Writer writer, size_t bytes, int batch) {
-  if (writer == Writer::Mlx5) return writes_by<Mlx5Writer>("mlx5", bytes, batch);
-  if (writer == Writer::Mlx4) return writes_by<Mlx4Writer>("mlx4", bytes, batch);
-  return writes_by<BareWriter>("bare", bytes, batch);
+Measure figure_of(const std::string& name, int repetitions, const std::function<double()>& take) {
+  const auto run = [take](benchmark::State& state) {
+    while (state.KeepRunning()) state.SetIterationTime(take());
+  };
+  return {name, run, true, repetitions};
+}
+
+Measure writes(Writer writer, size_t bytes, int batch, size_t idle_qps) {
+  if (writer == Writer::Mlx5) return writes_by<Mlx5Writer>("mlx5", bytes, batch, idle_qps);
+  if (writer == Writer::Mlx4) return writes_by<Mlx4Writer>("mlx4", bytes, batch, idle_qps);
+  return writes_by<BareWriter>("bare", bytes, batch, idle_qps);
 }
 
 Measure thread_round_trip() {
@@ -86,29 +75,6 @@ Measure memory_copy(size_t bytes) {
             }
             require(memory.delivered());
           }};
-}
-
-Measure send_latency(const std::string& profile, size_t bytes) {
-  const auto run = [=](benchmark::State& state) {
-    constexpr size_t kTypicalColumn = 4;
-    const test::TempDir fabric;
-    time_by_tool(state, kTypicalColumn,
-                 {HCASIM_LAUNCHER, "run", "--fabric", fabric.name(), "--device", profile, "--",
-                  "ib_send_lat", "-F", "--source_ip", "127.0.0.1", "-s", std::to_string(bytes),
-                  "-n", kToolIterations});
-  };
-  return {fmt::format("{}/ib_send_lat_{}B", profile, bytes), run, true};
-}
-
-Measure ucx_tcp_latency(size_t bytes) {
-  const auto run = [=](benchmark::State& state) {
-    constexpr size_t kMedianColumn = 1;
-    time_by_tool(state, kMedianColumn,
-                 {"ucx_perftest", "-t", "tag_lat", "-f", "-s", std::to_string(bytes), "-n",
-                  kToolIterations, "-w", "500"},
-                 {{"UCX_TLS", "tcp"}, {"UCX_NET_DEVICES", "lo"}});
-  };
-  return {fmt::format("ucx_tcp/tag_lat_{}B", bytes), run, true};
 }
 
 }  // namespace hcasim::bench

@@ -3,34 +3,62 @@
 #include <cstddef>
 #include <functional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include <benchmark/benchmark.h>
 
 namespace hcasim::bench {
 
-/// A benchmark whose result is the time of one operation. It throws if the operation fails.
+/// A benchmark whose result is the time of one operation, unless it says otherwise. It throws if
+/// the operation fails.
 struct Measure {
   std::string name;
   std::function<void(benchmark::State&)> run;
-  /// Another program does the timing, in a single iteration.
-  bool timed_by_tool = false;
+  /// It sets its own result, in a single iteration.
+  bool sets_result = false;
+  /// Fewer than usual, for one that takes seconds.
+  int repetitions = 0;
 };
+
+/// A measure that sets its own result.
+Measure figure_of(const std::string& name, int repetitions, const std::function<double()>& take);
+
+// In measures.cpp: within this process.
 
 enum class Writer { Mlx5, Mlx4, Bare };
 
 /// Hand-built WRITEs, `batch` to a doorbell. The last is signaled and awaited before the next
-/// batch.
-Measure writes(Writer writer, size_t bytes, int batch);
+/// batch. The idle QPs are connected, and in the writer's context.
+Measure writes(Writer writer, size_t bytes, int batch, size_t idle_qps = 0);
 
 /// A store that a spinning thread sees, and its answer seen, on separate cache lines.
 Measure thread_round_trip();
 
 Measure memory_copy(size_t bytes);
 
-/// The median one-way latency of ib_send_lat between two `hcasim run` commands.
-Measure send_latency(const std::string& profile, size_t bytes);
+// In scale.cpp: many objects.
 
-/// The median one-way latency of UCX's tagged messages over loopback TCP.
-Measure ucx_tcp_latency(size_t bytes);
+/// The time to create and connect `count` QPs, or to register that many regions.
+Measure connecting_qps(std::string_view device, size_t count);
+Measure registering_regions(std::string_view device, size_t count);
+/// Bytes of heap for each of `count` connected QPs, the provider's own included.
+Measure heap_per_qp(std::string_view device, size_t count);
+/// This process's share of a core, while it sleeps with connected QPs or spins with none.
+Measure idle_load(std::string_view device, size_t qps);
+Measure spinning_load();
+Measure allowance(const std::string& name, double amount);
+
+// In tools.cpp: other programs.
+
+/// The median one-way latency of a perftest tool between two `hcasim run` commands.
+Measure perftest_latency(const std::string& tool, const std::string& profile, size_t bytes);
+/// The time for each message of ib_write_bw.
+Measure perftest_stream(const std::string& profile, size_t bytes);
+/// The same two for UCX's tagged messages. The transport is "sm" or "tcp".
+Measure ucx_latency(const std::string& transport, size_t bytes);
+Measure ucx_stream(const std::string& transport, size_t bytes);
+/// From its start to its end, under `hcasim run` or `env`.
+Measure command_time(const std::vector<std::string>& command, bool simulated);
 
 }  // namespace hcasim::bench

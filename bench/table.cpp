@@ -27,7 +27,7 @@ Summary summarize(const Measure& measure, const Samples& samples, const Unit& un
     return std::lerp(values[size_t(below)], values[size_t(std::ceil(position))], position - below);
   };
   return {quantile(0.5), (quantile(0.75) - quantile(0.25)) / quantile(0.5),
-          !measure.timed_by_tool && 2 * series.preempted >= values.size()};
+          !measure.sets_result && 2 * series.preempted >= values.size()};
 }
 
 using Cells = std::vector<std::string>;
@@ -65,7 +65,7 @@ bool print_table(const std::vector<Row>& rows, const Samples& samples) {
     } else if (row.target) {
       const bool met = row.unit.is_rate ? ratio >= *row.target : ratio <= *row.target;
       all_met = all_met && met;
-      verdict = fmt::format("{} {:.1f}: {}", row.unit.is_rate ? ">=" : "<=", *row.target,
+      verdict = fmt::format("{} {:g}: {}", row.unit.is_rate ? ">=" : "<=", *row.target,
                             met ? "met" : "MISSED");
     }
     const auto median = [&](const Summary& of) {

@@ -108,6 +108,7 @@ class Mlx5Writer {
   }
 
   bool delivered() const { return link_.delivered(); }
+  ibv_pd* pd() const { return link_.qp()->pd; }
 
  private:
   static constexpr uint8_t kSegments = 3;
@@ -163,6 +164,7 @@ class Mlx4Writer {
   }
 
   bool delivered() const { return link_.delivered(); }
+  ibv_pd* pd() const { return link_.qp()->pd; }
 
  private:
   struct Wqe {

@@ -1,0 +1,88 @@
+#include <malloc.h>
+
+#include <chrono>
+#include <ctime>
+#include <thread>
+
+#include <fmt/core.h>
+
+#include "bench/idle_qps.hpp"
+#include "bench/measures.hpp"
+
+namespace hcasim::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds kLoadWindow{300};
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+double load_during(const std::function<void()>& wait) {
+  const Clock::time_point start = Clock::now();
+  const std::clock_t used = std::clock();
+  wait();
+  return double(std::clock() - used) / CLOCKS_PER_SEC / seconds_since(start);
+}
+
+}  // namespace
+
+Measure connecting_qps(std::string_view device, size_t count) {
+  return figure_of(fmt::format("{}/connect_{}", device, count), 3, [=, name = std::string(device)] {
+    const test::Context context(name);
+    const Clock::time_point start = Clock::now();
+    const IdleQps qps(context.pd(), count);
+    return seconds_since(start);
+  });
+}
+
+Measure registering_regions(std::string_view device, size_t count) {
+  return figure_of(
+      fmt::format("{}/register_{}", device, count), 5, [=, name = std::string(device)] {
+        const test::Context context(name);
+        std::vector<std::array<char, 64>> memory(count);
+        std::vector<test::Owned<ibv_mr>> regions;
+        regions.reserve(count);
+        const Clock::time_point start = Clock::now();
+        for (auto& piece : memory) {
+          regions.push_back(test::own(ibv_reg_mr(context.pd(), piece.data(), piece.size(),
+                                                 unsigned{IBV_ACCESS_LOCAL_WRITE})));
+        }
+        return seconds_since(start);
+      });
+}
+
+Measure heap_per_qp(std::string_view device, size_t count) {
+  return figure_of(fmt::format("{}/heap_per_qp", device), 3, [=, name = std::string(device)] {
+    const auto in_use = [] { return double(mallinfo2().uordblks + mallinfo2().hblkhd); };
+    const test::Context context(name);
+    const double before = in_use();
+    const IdleQps qps(context.pd(), count);
+    return (in_use() - before) / double(count);
+  });
+}
+
+Measure idle_load(std::string_view device, size_t qps) {
+  return figure_of(fmt::format("{}/idle_load", device), 5, [=, name = std::string(device)] {
+    const test::Context context(name);
+    const IdleQps idle(context.pd(), qps);
+    return load_during([] { std::this_thread::sleep_for(kLoadWindow); });
+  });
+}
+
+Measure spinning_load() {
+  return figure_of("spinning_load", 3, [] {
+    return load_during([] {
+      for (const Clock::time_point end = Clock::now() + kLoadWindow; Clock::now() < end;) {
+      }
+    });
+  });
+}
+
+Measure allowance(const std::string& name, double amount) {
+  return figure_of("allowance/" + name, 1, [=] { return amount; });
+}
+
+}  // namespace hcasim::bench

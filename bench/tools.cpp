@@ -1,0 +1,122 @@
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <cmath>
+#include <sstream>
+
+#include <fmt/core.h>
+
+#include "bench/measures.hpp"
+#include "tests/e2e/tools/server_client.hpp"
+#include "tests/process/temp_dir.hpp"
+
+namespace hcasim::bench {
+namespace {
+
+constexpr int kToolRepetitions = 7;
+constexpr size_t kExchanges = 5000;
+
+/// About a tenth of a second's worth.
+size_t messages_for(size_t bytes) { return bytes < 4096 ? 1'000'000 : 1000; }
+
+/// One column of the single row of figures that the client prints.
+double column_of(size_t column, const test::Arguments& command,
+                 const test::Environment& environment = {}) {
+  const test::Exchange exchange = test::run_server_and_client(command, command, environment);
+  const auto rows = test::numeric_rows(exchange.client.out);
+  if (!exchange.succeeded() || rows.size() != 1 || rows[0].size() <= column ||
+      !std::isnormal(rows[0][column])) {
+    std::ostringstream message;
+    message << "a tool gave no figure" << exchange;
+    throw std::runtime_error(message.str());
+  }
+  return rows[0][column];
+}
+
+double from_perftest(size_t column, const std::string& tool, const std::string& profile,
+                     size_t bytes, size_t count) {
+  const test::TempDir fabric;
+  return column_of(column, {HCASIM_LAUNCHER, "run", "--fabric", fabric.name(), "--device", profile,
+                            "--", tool, "-F", "--source_ip", "127.0.0.1", "-s",
+                            std::to_string(bytes), "-n", std::to_string(count)});
+}
+
+double from_ucx(size_t column, const char* test, const std::string& transport, size_t bytes,
+                size_t count) {
+  return column_of(
+      column,
+      {"ucx_perftest", "-t", test, "-f", "-s", std::to_string(bytes), "-n", std::to_string(count),
+       "-w", "500"},
+      {{"UCX_TLS", transport}, {"UCX_NET_DEVICES", transport == "tcp" ? "lo" : "all"}});
+}
+
+Measure timed_by_tool(const std::string& name, const std::function<double()>& seconds) {
+  return figure_of(name, kToolRepetitions, seconds);
+}
+
+/// Returns the status as waitpid gives it.
+int run_quietly(test::Arguments command) {
+  std::vector<char*> words;
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    posix_spawn_file_actions_addopen(&actions, stream, "/dev/null", O_WRONLY, 0);
+  }
+  pid_t child = 0;
+  int status = -1;
+  if (posix_spawnp(&child, words[0], &actions, nullptr, words.data(), environ) == 0)
+    waitpid(child, &status, 0);
+  posix_spawn_file_actions_destroy(&actions);
+  return status;
+}
+
+}  // namespace
+
+Measure perftest_latency(const std::string& tool, const std::string& profile, size_t bytes) {
+  constexpr size_t kTypicalMicroseconds = 4;
+  return timed_by_tool(fmt::format("{}/{}_{}B", profile, tool, bytes), [=] {
+    return 1e-6 * from_perftest(kTypicalMicroseconds, tool, profile, bytes, kExchanges);
+  });
+}
+
+Measure perftest_stream(const std::string& profile, size_t bytes) {
+  constexpr size_t kMeanMibPerSecond = 3;
+  return timed_by_tool(fmt::format("{}/ib_write_bw_{}B", profile, bytes), [=] {
+    return double(bytes) / (1 << 20) /
+           from_perftest(kMeanMibPerSecond, "ib_write_bw", profile, bytes, messages_for(bytes));
+  });
+}
+
+Measure ucx_latency(const std::string& transport, size_t bytes) {
+  constexpr size_t kMedianMicroseconds = 1;
+  return timed_by_tool(fmt::format("ucx_{}/tag_lat_{}B", transport, bytes), [=] {
+    return 1e-6 * from_ucx(kMedianMicroseconds, "tag_lat", transport, bytes, kExchanges);
+  });
+}
+
+Measure ucx_stream(const std::string& transport, size_t bytes) {
+  constexpr size_t kMessagesPerSecond = 7;
+  return timed_by_tool(fmt::format("ucx_{}/tag_bw_{}B", transport, bytes), [=] {
+    return 1 / from_ucx(kMessagesPerSecond, "tag_bw", transport, bytes, messages_for(bytes));
+  });
+}
+
+Measure command_time(const std::vector<std::string>& command, bool simulated) {
+  const test::Arguments starter = simulated
+                                      ? test::Arguments{HCASIM_LAUNCHER, "run", "--private", "--"}
+                                      : test::Arguments{"env"};
+  return figure_of(fmt::format("{}/{}", simulated ? "hcasim_run" : "env", command[0]), 0, [=] {
+    const auto start = std::chrono::steady_clock::now();
+    // With no adapter, a tool may well end with an error.
+    const int status = run_quietly(test::joined(starter, command));
+    if (!WIFEXITED(status) || WEXITSTATUS(status) == 127 || (simulated && status != 0)) {
+      throw std::runtime_error(command[0] + " failed");
+    }
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  });
+}
+
+}  // namespace hcasim::bench
