@@ -171,11 +171,8 @@ Status run(const CommandInfo& info, Door door, Command& command) {
                           text("the mailbox must reach to the end of {}, at byte {}",
                                info.last.name, info.last.end()));
   }
-  const Context& context = command.context;
   if (const auto allocation = allocation_of(info.target); allocation && door == Create) {
-    const sim::Fault* const fault =
-        context.engine().faults.hits_allocation(context.adapter(), *allocation);
-    if (fault != nullptr) return Error{fault->error};
+    HCASIM_CHECK(command.context.check_allocation(*allocation));
   }
   Status status = info.handler(command);
   if (status || status.error().code != ENOMEM) return status;

@@ -91,6 +91,12 @@ Result<sim::ReceiveQueue> Context::pin_shared_queue(sim::Ring ring, uint64_t add
   return sim::ReceiveQueue(ring, record, sim::ReceiveQueue::Layout::Linked);
 }
 
+Status Context::check_allocation(sim::Allocation allocation) const {
+  const sim::Fault* const fault = engine().faults.hits_allocation(adapter(), allocation);
+  if (fault != nullptr) return Error{fault->error};
+  return {};
+}
+
 Error Context::not_modelled(const char* what) const {
   engine().reporter.report({adapter().identity.name},
                            sim::broke(sim::Rule::NotModelled, "{} is not modelled", what));

@@ -58,6 +58,8 @@ class Context final : public OpenFile, sim::EventSink {
   Result<sim::ReceiveQueue> pin_shared_queue(sim::Ring ring, uint64_t address,
                                              uint64_t record_address) const;
 
+  /// Fails if an injected fault refuses this allocation.
+  Status check_allocation(sim::Allocation allocation) const;
   /// Tells the user of something that hardware has and we lack, and returns the error for it.
   Error not_modelled(const char* what) const;
 

@@ -110,11 +110,7 @@ Status invoke_write(const Call& call) {
   const Context& context = call.context();
   if (!context.is_open()) return Error{EINVAL};
   if (context.adapter().has_failed && !command->tears_down) return Error{EIO};
-  if (command->allocation) {
-    const sim::Fault* const fault =
-        context.engine().faults.hits_allocation(context.adapter(), *command->allocation);
-    if (fault != nullptr) return Error{fault->error};
-  }
+  if (command->allocation) HCASIM_CHECK(context.check_allocation(*command->allocation));
   return command->handler(call);
 }
 
