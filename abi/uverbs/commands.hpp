@@ -2,10 +2,15 @@
 
 #include <cstdint>
 
+#include <rdma/ib_user_verbs.h>
+
 #include "abi/uverbs/call.hpp"
 #include "sim/format/work_request.hpp"
 
 namespace hcasim::abi {
+
+/// The id of an IB_USER_VERBS_EX_CMD_ among the write commands.
+constexpr uint32_t extended(uint32_t command) { return IB_USER_VERBS_CMD_FLAG_EXTENDED | command; }
 
 /// Finds the call's handler and runs it. EPROTONOSUPPORT tells libibverbs to send that verb as a
 /// tunnelled write command instead, which is how most reach us.

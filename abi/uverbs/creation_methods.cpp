@@ -8,8 +8,6 @@
 namespace hcasim::abi {
 namespace {
 
-constexpr uint32_t extended(uint32_t command) { return IB_USER_VERBS_CMD_FLAG_EXTENDED | command; }
-
 uint32_t word_of(const Call& call, uint16_t id, uint32_t if_absent = 0) {
   const Result<uint64_t> value = call.value(id);
   return value ? static_cast<uint32_t>(*value) : if_absent;
