@@ -155,7 +155,9 @@ Result<bool> is_query(const Call& call) {
     const Command* const command = find_command(id);
     return command != nullptr && command->effect == Effect::Query;
   }
-  return method == UVERBS_METHOD_QUERY_GID_ENTRY || method == UVERBS_METHOD_QUERY_GID_TABLE;
+  // We lack the native QUERY_PORT, but libibverbs must hear that to send the write command.
+  return method == UVERBS_METHOD_QUERY_PORT || method == UVERBS_METHOD_QUERY_GID_ENTRY ||
+         method == UVERBS_METHOD_QUERY_GID_TABLE;
 }
 
 }  // namespace

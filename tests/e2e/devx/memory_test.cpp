@@ -167,6 +167,16 @@ TEST_F(Import, AForkedChildGetsDeviceMemoryApartFromItsParents) {
   }
 }
 
+// Unlike libmlx5, libmlx4 asks nothing of the port when it opens a device.
+TEST_F(Import, AForkedChildMayBeTheFirstToQueryThePort) {
+  const Context mlx4(kConnectX3);
+  EXPECT_TRUE(Child([&](Channel&) {
+                ibv_port_attr port{};
+                EXPECT_EQ(ibv_query_port(mlx4.get(), 1, &port), 0);
+                EXPECT_EQ(port.state, IBV_PORT_ACTIVE);
+              }).succeeds());
+}
+
 TEST_F(Import, ASecondContextSharesTheDomainAndItsRegions) {
   {
     const Owned<ibv_context> second = own(ibv_import_device(dup(device()->cmd_fd)));
