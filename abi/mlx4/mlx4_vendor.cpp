@@ -60,7 +60,8 @@ class Mlx4Vendor final : public Vendor {
         .cqe_size = cqe_size()});
   }
 
-  Status describe_device(const Call& call) const override {
+  Status describe_device(const Call& call,
+                         ib_uverbs_ex_query_device_resp& /*core*/) const override {
     mlx4_uverbs_ex_query_device_resp response{
         .comp_mask = MLX4_IB_QUERY_DEV_RESP_MASK_CORE_CLOCK_OFFSET,
         .response_length = sizeof(mlx4_uverbs_ex_query_device_resp),

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 
 #include <infiniband/mlx5dv.h>
@@ -39,6 +40,17 @@ Result<sim::mlx5::MiniCqeFormat> mini_cqe_format(uint8_t format) {
   }
 }
 
+void describe_memory(ib_uverbs_ex_query_device_resp& response) {
+  constexpr uint32_t kWithSrq = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE |
+                                IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC |
+                                IBV_ODP_SUPPORT_SRQ_RECV;
+  response.odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
+  response.odp_caps.per_transport_caps.rc_odp_caps = kWithSrq | IBV_ODP_SUPPORT_RECV;
+  response.odp_caps.per_transport_caps.ud_odp_caps = IBV_ODP_SUPPORT_SEND;
+  response.xrc_odp_caps = kWithSrq;
+  response.max_dm_size = sim::kDeviceMemorySize;
+}
+
 Status plan_dc(const mlx5_ib_create_qp& request, sim::QpConfig& config) {
   const uint32_t type = request.flags & (MLX5_QP_FLAG_TYPE_DCI | MLX5_QP_FLAG_TYPE_DCT);
   if (type == MLX5_QP_FLAG_TYPE_DCT && config.srq != nullptr) {
@@ -59,6 +71,17 @@ Status plan_dc(const mlx5_ib_create_qp& request, sim::QpConfig& config) {
   if (std::max(config.dc_streams_log2, config.dc_failed_streams_log2) > sim::kMaxDcStreamsLog2)
     return Error{EINVAL};
   return {};
+}
+
+Result<sim::ethernet::Striding> striding_of(const mlx5_ib_create_wq& request) {
+  const uint32_t size_log2 = request.single_stride_log_num_of_bytes;
+  const uint32_t count_log2 = request.single_wqe_log_num_of_strides;
+  if (size_log2 < kShortestStrideLog2 || size_log2 > kLongestStrideLog2 ||
+      count_log2 < kFewestStridesLog2 || count_log2 > kMostStridesLog2) {
+    return Error{EINVAL};
+  }
+  return sim::ethernet::Striding{1U << count_log2, 1U << size_log2,
+                                 request.two_byte_shift_en != 0 ? 2U : 0U};
 }
 
 class Mlx5Vendor final : public Vendor {
@@ -100,7 +123,8 @@ class Mlx5Vendor final : public Vendor {
     return call.respond_as_vendor(response);
   }
 
-  Status describe_device(const Call& call) const override {
+  Status describe_device(const Call& call, ib_uverbs_ex_query_device_resp& core) const override {
+    describe_memory(core);
     mlx5_ib_query_device_resp response{.response_length = sizeof response};
     response.cqe_comp_caps = {sim::kMaxCompressedCqes, MLX5_IB_CQE_RES_FORMAT_HASH |
                                                            MLX5_IB_CQE_RES_FORMAT_CSUM |
@@ -110,6 +134,15 @@ class Mlx5Vendor final : public Vendor {
                      MLX5_IB_QUERY_DEV_RESP_FLAGS_SCAT2CQE_DCT;
     response.dci_streams_caps = {sim::kMaxDcStreamsLog2, sim::kMaxDcStreamsLog2};
     describe_raw_packets(context_.adapter(), response);
+    return call.respond_as_vendor(response);
+  }
+
+  Status describe_address(const Call& call, const sim::Mac& mac) const override {
+    if (!context_.adapter().identity.is_ethernet()) return {};
+    constexpr size_t kLength = offsetof(mlx5_ib_create_ah_resp, reserved);
+    if (call.size_of(UVERBS_ATTR_UHW_OUT) < kLength) return Error{EINVAL};
+    mlx5_ib_create_ah_resp response{.response_length = kLength};
+    std::ranges::copy(mac, response.dmac);
     return call.respond_as_vendor(response);
   }
 
@@ -229,7 +262,24 @@ class Mlx5Vendor final : public Vendor {
 
   Status plan_wq(const Call& call, const ib_uverbs_ex_create_wq& /*core*/,
                  Plan<sim::QpConfig>& plan) override {
-    return plan_mlx5_wq(call, plan.config);
+    HCASIM_TRY(request, call.vendor_request<mlx5_ib_create_wq>(
+                            offsetof(mlx5_ib_create_wq, single_wqe_log_num_of_strides)));
+    if (request.comp_mask & ~MLX5_IB_CREATE_WQ_STRIDING_RQ) return Error{EOPNOTSUPP};
+    sim::QpConfig& config = plan.config;
+    const bool is_striding = request.comp_mask != 0;
+    if (is_striding) {
+      HCASIM_TRY(striding, striding_of(request));
+      config.raw->striding = striding;
+    }
+
+    HCASIM_TRY(ring, shape_receive_ring(request.rq_wqe_count, request.rq_wqe_shift));
+    HCASIM_CHECK(context_.pin(ring, request.buf_addr));
+    HCASIM_TRY(record, context_.pin_record(request.db_addr, 1));
+    // A striding WQE also starts with a segment that the device skips.
+    const bool has_head = is_striding || (request.flags & MLX5_WQ_FLAG_SIGNATURE);
+    config.receive_queue = {ring, record, has_head ? Layout::CyclicWithSignature : Layout::Cyclic};
+    config.user_index = request.user_index & kUserIndexMask;
+    return call.respond_as_vendor(mlx5_ib_create_wq_resp{.response_length = sizeof(uint32_t)});
   }
 
  private:
@@ -241,7 +291,15 @@ class Mlx5Vendor final : public Vendor {
   }
 
   bool is_ring_length(uint32_t count) const {
-    return count == 0 || (std::has_single_bit(count) && count <= context_.profile().max_qp_wr);
+    return std::has_single_bit(count) && count <= context_.profile().max_qp_wr;
+  }
+
+  Result<sim::Ring> shape_receive_ring(uint32_t count, uint32_t stride_log2) const {
+    if (!is_ring_length(count) || stride_log2 >= std::bit_width(kMlx5MaxReceiveWqeSize) ||
+        1U << stride_log2 < sim::kSegmentSize) {
+      return Error{EINVAL};
+    }
+    return sim::Ring{.count = count, .stride = 1U << stride_log2};
   }
 
   /// The receive ring comes first, then the send ring, which a raw packet QP has elsewhere.
@@ -250,14 +308,11 @@ class Mlx5Vendor final : public Vendor {
     const bool has_signature = request.flags & MLX5_QP_FLAG_SIGNATURE;
     sim::Ring receive_ring;
     if (core.max_recv_wr > 0 && request.rq_wqe_count > 0) {
-      if (request.rq_wqe_shift >= std::bit_width(kMlx5MaxReceiveWqeSize)) return Error{EINVAL};
-      receive_ring = {.count = request.rq_wqe_count, .stride = 1U << request.rq_wqe_shift};
-      if (receive_ring.stride < sim::kSegmentSize) return Error{EINVAL};
+      HCASIM_TRY(ring, shape_receive_ring(request.rq_wqe_count, request.rq_wqe_shift));
+      receive_ring = ring;
     }
+    if (request.sq_wqe_count > 0 && !is_ring_length(request.sq_wqe_count)) return Error{EINVAL};
     config.send_ring = {.count = request.sq_wqe_count, .stride = MLX5_SEND_WQE_BB};
-    if (!is_ring_length(receive_ring.count) || !is_ring_length(config.send_ring.count)) {
-      return Error{EINVAL};
-    }
     core.max_recv_wr = receive_ring.count;
     core.max_recv_sge =
         receive_ring.count > 0 ? receive_ring.stride / sim::kSegmentSize - has_signature : 0;

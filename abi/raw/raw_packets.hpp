@@ -57,7 +57,6 @@ bool is_stateless_rss(const sim::Qp& qp);
 Status check_raw_transition(const sim::Qp& qp, ibv_qp_state next);
 
 // wq_commands.cpp
-Status plan_mlx5_wq(const Call& call, sim::QpConfig& config);
 Status create_wq(const Call& call);
 Status modify_wq(const Call& call);
 Status destroy_wq(const Call& call);

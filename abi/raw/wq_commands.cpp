@@ -1,10 +1,7 @@
 #include <algorithm>
 #include <bit>
 
-#include <rdma/mlx5-abi.h>
-
 #include "abi/raw/raw_packets.hpp"
-#include "sim/format/segments.hpp"
 
 namespace hcasim::abi {
 namespace {
@@ -43,40 +40,6 @@ bool is_aligned_run(const std::vector<std::shared_ptr<WqObject>>& queues) {
 }
 
 }  // namespace
-
-Status plan_mlx5_wq(const Call& call, sim::QpConfig& config) {
-  const Context& context = call.context();
-  HCASIM_TRY(request, call.vendor_request<mlx5_ib_create_wq>(
-                          offsetof(mlx5_ib_create_wq, single_wqe_log_num_of_strides)));
-  if (request.comp_mask & ~MLX5_IB_CREATE_WQ_STRIDING_RQ) return Error{EOPNOTSUPP};
-  const bool is_striding = request.comp_mask != 0;
-  if (is_striding) {
-    const uint32_t size_log2 = request.single_stride_log_num_of_bytes;
-    const uint32_t count_log2 = request.single_wqe_log_num_of_strides;
-    if (size_log2 < kShortestStrideLog2 || size_log2 > kLongestStrideLog2 ||
-        count_log2 < kFewestStridesLog2 || count_log2 > kMostStridesLog2) {
-      return Error{EINVAL};
-    }
-    config.raw->striding = {1U << count_log2, 1U << size_log2,
-                            request.two_byte_shift_en != 0 ? 2U : 0U};
-  }
-
-  constexpr uint32_t kLongestWqeLog2 = 9;
-  if (!std::has_single_bit(request.rq_wqe_count) ||
-      request.rq_wqe_count > context.profile().max_qp_wr ||
-      request.rq_wqe_shift > kLongestWqeLog2 || 1U << request.rq_wqe_shift < sim::kSegmentSize) {
-    return Error{EINVAL};
-  }
-  sim::Ring ring{.count = request.rq_wqe_count, .stride = 1U << request.rq_wqe_shift};
-  HCASIM_CHECK(context.pin(ring, request.buf_addr));
-  HCASIM_TRY(record, context.pin_record(request.db_addr, 1));
-  // A striding WQE also starts with a segment that the device skips.
-  using Layout = sim::ReceiveQueue::Layout;
-  const bool has_head = is_striding || (request.flags & MLX5_WQ_FLAG_SIGNATURE);
-  config.receive_queue = {ring, record, has_head ? Layout::CyclicWithSignature : Layout::Cyclic};
-  config.user_index = request.user_index & 0xffffff;
-  return call.respond_as_vendor(mlx5_ib_create_wq_resp{.response_length = sizeof(uint32_t)});
-}
 
 Status create_wq(const Call& call) {
   Context& context = call.context();

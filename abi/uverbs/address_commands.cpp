@@ -1,5 +1,3 @@
-#include <rdma/mlx5-abi.h>
-
 #include "abi/uverbs/commands.hpp"
 #include "abi/uverbs/objects.hpp"
 #include "sim/transport/neighbours.hpp"
@@ -36,14 +34,7 @@ Status create_ah(const Call& call) {
                                  {.global = request.attr.is_global != 0,
                                   .gid_index = request.attr.grh.sgid_index,
                                   .dgid = std::to_array(request.attr.grh.dgid)}));
-
-  if (context.profile().family == sim::Family::Mlx5 && context.adapter().identity.is_ethernet()) {
-    constexpr size_t kLength = offsetof(mlx5_ib_create_ah_resp, reserved);
-    if (call.size_of(UVERBS_ATTR_UHW_OUT) < kLength) return Error{EINVAL};
-    mlx5_ib_create_ah_resp response{.response_length = kLength};
-    std::memcpy(response.dmac, mac.data(), mac.size());
-    HCASIM_CHECK(call.respond_as_vendor(response));
-  }
+  HCASIM_CHECK(context.vendor().describe_address(call, mac));
   return publish(call, object,
                  ib_uverbs_create_ah_resp{.ah_handle = context.objects().next_handle()});
 }

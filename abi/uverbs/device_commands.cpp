@@ -91,17 +91,6 @@ void describe_ethernet(const Context& context, ib_uverbs_query_port_resp& port) 
   port.flags = IBV_QPF_GRH_REQUIRED;
 }
 
-void describe_mlx5_memory(ib_uverbs_ex_query_device_resp& response) {
-  constexpr uint32_t kWithSrq = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_WRITE |
-                                IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC |
-                                IBV_ODP_SUPPORT_SRQ_RECV;
-  response.odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT;
-  response.odp_caps.per_transport_caps.rc_odp_caps = kWithSrq | IBV_ODP_SUPPORT_RECV;
-  response.odp_caps.per_transport_caps.ud_odp_caps = IBV_ODP_SUPPORT_SEND;
-  response.xrc_odp_caps = kWithSrq;
-  response.max_dm_size = sim::kDeviceMemorySize;
-}
-
 Status check_no_flags(const Call& call, uint16_t id) {
   HCASIM_TRY(flags, call.value(id));
   if (flags != 0) return Error{EINVAL};
@@ -143,10 +132,9 @@ Status query_device(const Call& call) {
   response.timestamp_mask = context.profile().timestamp_mask;
   response.hca_core_clock = context.profile().core_clock_khz;
   response.device_cap_flags_ex = response.base.device_cap_flags;
-  if (context.profile().family == sim::Family::Mlx5) describe_mlx5_memory(response);
   describe_raw_packets(context.adapter(), response);
-  HCASIM_CHECK(call.respond(response));
-  return context.vendor().describe_device(call);
+  HCASIM_CHECK(context.vendor().describe_device(call, response));
+  return call.respond(response);
 }
 
 Status query_port(const Call& call) {

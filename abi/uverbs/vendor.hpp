@@ -36,7 +36,12 @@ class Vendor {
 
   /// Answers the vendor part of GET_CONTEXT, and sets up the pages that the provider will map.
   virtual Status open(const Call& call) = 0;
-  virtual Status describe_device(const Call& call) const = 0;
+  /// Answers the vendor part of QUERY_DEVICE, and adds what only this family has to `core`.
+  virtual Status describe_device(const Call& call, ib_uverbs_ex_query_device_resp& core) const = 0;
+  /// Answers the vendor part of CREATE_AH.
+  virtual Status describe_address(const Call& /*call*/, const sim::Mac& /*mac*/) const {
+    return {};
+  }
   virtual std::vector<std::span<const Method>> methods() const { return {}; }
   /// Those that a forked child may call on its parent's context. They must leave the engine alone.
   virtual std::span<const Method> methods_in_child() const { return {}; }
