@@ -1,5 +1,6 @@
 target_sources(hcasim_abi PRIVATE
   adapter_queries.cpp
+  command.cpp
   events.cpp
   firmware.cpp
   key_commands.cpp
