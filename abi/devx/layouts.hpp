@@ -85,7 +85,6 @@ inline constexpr Field kRwe{"rwe", 0x491, 1};
 inline constexpr Field kRae{"rae", 0x492, 1};
 inline constexpr Field kCdSlaveReceive{"cd_slave_receive", 0x49d, 1};
 inline constexpr Field kCdSlaveSend{"cd_slave_send", 0x49e, 1};
-
 inline constexpr Field kMinRnrNak{"min_rnr_nak", 0x4a3, 5};
 inline constexpr Field kNextRcvPsn{"next_rcv_psn", 0x4a8, 24};
 inline constexpr Field kCqnRcv{"cqn_rcv", 0x4e8, 24};

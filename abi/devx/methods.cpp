@@ -26,8 +26,7 @@ struct DevxObject : Object {
 };
 
 Result<Resource> resource_of(const Call& call, uint16_t id) {
-  HCASIM_TRY(handle, call.value(id));
-  HCASIM_TRY(object, call.context().objects().get<Object>(handle));
+  HCASIM_TRY(object, object_of<Object>(call, id));
   if (const auto* const own = dynamic_cast<DevxObject*>(object.get())) return own->resource;
   if (const auto cq = std::dynamic_pointer_cast<CqObject>(object)) {
     return Resource{Kind::Cq, cq->cq->number(), cq};
@@ -40,7 +39,6 @@ Result<Resource> resource_of(const Call& call, uint16_t id) {
     const sim::Qp& device = *qp->body->qp;
     // To the firmware a raw packet QP is an SQ and an RQ.
     if (device.config().raw) return Resource{};
-
     if (device.config().dc_role != sim::DcRole::Target) {
       return Resource{Kind::Qp, device.number(), qp->body};
     }
@@ -170,12 +168,11 @@ Result<std::shared_ptr<Descriptor>> hold_event_counter(int descriptor) {
 }
 
 Result<std::shared_ptr<Subscribers>> subscribers_of(const Call& call) {
-  ObjectTable& objects = call.context().objects();
   if (call.has(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE)) {
-    HCASIM_TRY(handle, call.value(MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE));
-    HCASIM_TRY(object, objects.get<DevxObject>(handle));
+    HCASIM_TRY(object, object_of<DevxObject>(call, MLX5_IB_ATTR_DEVX_SUBSCRIBE_EVENT_OBJ_HANDLE));
     return object->events;
   }
+  ObjectTable& objects = call.context().objects();
   if (const auto port = objects.by_number<PortSubscribers>(sim::kPortNumber)) return port;
   const auto port = std::make_shared<PortSubscribers>(call.context().adapter());
   objects.enrol(sim::kPortNumber, port);

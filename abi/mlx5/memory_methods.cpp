@@ -34,12 +34,6 @@ struct DeviceMemory : Object {
   sim::Mapping pages;
 };
 
-template <class T>
-Result<std::shared_ptr<T>> object_of(const Call& call, uint16_t id) {
-  HCASIM_TRY(handle, call.value(id));
-  return call.context().objects().get<T>(handle);
-}
-
 Result<uint64_t> wanted_length(const Call& call) {
   HCASIM_TRY(length, call.value(UVERBS_ATTR_ALLOC_DM_LENGTH));
   HCASIM_TRY(alignment_log2, call.value(UVERBS_ATTR_ALLOC_DM_ALIGNMENT));

@@ -5,7 +5,7 @@
 #include <infiniband/mlx5dv.h>
 #include <rdma/mlx5_user_ioctl_cmds.h>
 
-#include "abi/uverbs/context.hpp"
+#include "abi/uverbs/objects.hpp"
 
 namespace hcasim::abi {
 namespace {
@@ -87,14 +87,11 @@ Status Mlx5Uars::allocate(const Call& call) {
   if (page >= kFirstDynamicPage + kMaxDynamicUars) return Error{ENOMEM};
 
   HCASIM_TRY(uar, map({{page, type == MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF}}));
-  ObjectTable& objects = context_.objects();
   HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, page * sim::page_size()));
   HCASIM_CHECK(
       call.output_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_LENGTH, uint32_t(sim::page_size())));
   HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_PAGE_ID, uint32_t(page)));
-  HCASIM_CHECK(call.set_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, objects.next_handle()));
-  objects.add(uar);
-  return {};
+  return adopt(call, MLX5_IB_ATTR_UAR_OBJ_ALLOC_HANDLE, uar);
 }
 
 Status Mlx5Uars::destroy(const Call& call) {

@@ -39,7 +39,6 @@ Status Context::verbs_ioctl(void* header) {
 
 Status Context::verbs_ioctl_in_child(void* header) {
   if (!is_open()) return Error{EACCES};
-
   HCASIM_TRY(call, Call::read(*this, header));
   return dispatch_in_child(call);
 }

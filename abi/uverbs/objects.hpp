@@ -106,6 +106,13 @@ struct QpObject : Object {
   std::set<sim::Multicast::Group> groups;
 };
 
+/// The object whose handle is in attribute `id` of a native method.
+template <class T>
+Result<std::shared_ptr<T>> object_of(const Call& call, uint16_t id) {
+  HCASIM_TRY(handle, call.value(id));
+  return call.context().objects().get<T>(handle);
+}
+
 /// Writes the response, and only then hands the object to the program.
 template <class Response>
 Status publish(const Call& call, std::shared_ptr<Object> object, const Response& response) {

@@ -77,7 +77,6 @@ Result<ibv_qp_state> check_states(const QpBody& body, const ib_uverbs_modify_qp&
   const auto next = static_cast<ibv_qp_state>(to);
   HCASIM_CHECK(check_transition(static_cast<ibv_qp_type>(body.created_as.qp_type),
                                 body.qp->config().dc_role, assumed, next, mask));
-
   HCASIM_CHECK(check_raw_transition(*body.qp, next));
   if (next == IBV_QPS_RESET || next == IBV_QPS_ERR) return next;
   if (next == IBV_QPS_SQD && body.qp->adapter().profile().family == sim::Family::Mlx5) {
