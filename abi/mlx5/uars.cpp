@@ -72,6 +72,14 @@ Status Mlx5Uars::open(const mlx5_ib_alloc_ucontext_req_v2& request,
   return {};
 }
 
+Result<uint64_t> Mlx5Uars::free_dynamic_page() const {
+  for (uint64_t page = kFirstDynamicPage; page < kFirstDynamicPage + kMaxDynamicUars; ++page) {
+    const auto found = by_page_.find(page);
+    if (found == by_page_.end() || found->second.expired()) return page;
+  }
+  return Error{ENOMEM};
+}
+
 Status Mlx5Uars::allocate(const Call& call) {
   // As on a kernel from before these methods.
   if (is_static()) return Error{EPROTONOSUPPORT};
@@ -79,13 +87,9 @@ Status Mlx5Uars::allocate(const Call& call) {
   if (type != MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF && type != MLX5_IB_UAPI_UAR_ALLOC_TYPE_NC) {
     return Error{EOPNOTSUPP};
   }
-  uint64_t page = kFirstDynamicPage;
-  for (auto taken = by_page_.begin(); taken != by_page_.end() && !taken->second.expired();
-       ++taken) {
-    ++page;
-  }
-  if (page >= kFirstDynamicPage + kMaxDynamicUars) return Error{ENOMEM};
-
+  HCASIM_TRY(page, free_dynamic_page());
+  // What is left of an earlier UAR's WQEs would look like stores to this one.
+  context_.discard_pages(page, sim::page_size());
   HCASIM_TRY(uar, map({{page, type == MLX5_IB_UAPI_UAR_ALLOC_TYPE_BF}}));
   HCASIM_CHECK(call.output_value(MLX5_IB_ATTR_UAR_OBJ_ALLOC_MMAP_OFFSET, page * sim::page_size()));
   HCASIM_CHECK(

@@ -56,6 +56,7 @@ class Mlx5Uars {
   bool is_static() const { return !static_registers_.empty(); }
   /// A UAR that the program may map at any of these page offsets.
   Result<std::shared_ptr<UarObject>> map(std::initializer_list<Page> pages);
+  Result<uint64_t> free_dynamic_page() const;
   Result<Lease> lease_added(uint32_t index);
   Lease lease_static();
 

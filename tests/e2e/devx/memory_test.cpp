@@ -177,6 +177,18 @@ TEST_F(Import, AForkedChildMayBeTheFirstToQueryThePort) {
               }).succeeds());
 }
 
+TEST_F(Import, ANewUarHoldsNothingThatWasWrittenToAFreedOne) {
+  for (int round = 0; round < 2; ++round) {
+    const Owned<ibv_context> second = own(ibv_import_device(dup(device()->cmd_fd)));
+    mlx5dv_devx_uar* const uar = mlx5dv_devx_alloc_uar(second.get(), MLX5DV_UAR_ALLOC_TYPE_BF);
+    ASSERT_NE(uar, nullptr);
+    uint64_t& after_doorbell = static_cast<uint64_t*>(uar->reg_addr)[1];
+    EXPECT_EQ(after_doorbell, 0U);
+    after_doorbell = 1;
+    mlx5dv_devx_free_uar(uar);
+  }
+}
+
 TEST_F(Import, ASecondContextSharesTheDomainAndItsRegions) {
   {
     const Owned<ibv_context> second = own(ibv_import_device(dup(device()->cmd_fd)));
