@@ -12,5 +12,6 @@ target_sources(hcasim_abi PRIVATE
   id.cpp
   id_addresses.cpp
   manager.cpp
+  path_records.cpp
   subnet.cpp
   wire.cpp)

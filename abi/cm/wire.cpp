@@ -1,5 +1,7 @@
 #include "abi/cm/wire.hpp"
 
+#include <infiniband/verbs.h>
+
 #include "sim/transport/neighbours.hpp"
 #include "sim/transport/packet.hpp"
 
@@ -10,8 +12,6 @@ using WireKind = Message::Kind;
 
 constexpr uint32_t kManagementQp = 1;
 constexpr uint32_t kManagementQkey = 0x8001'0000;
-/// RoCE v2's source ports begin here.
-constexpr uint16_t kFirstUdpPort = 0xc000;
 
 /// A management datagram of the class "communication management", as volume 1, chapter 12 of the
 /// InfiniBand specification lays it out.
@@ -152,9 +152,8 @@ sim::Packet packet_for(const Path& path, const sim::Port& from, const sim::Port&
                 .hop_limit = path.hop_limit,
                 .source_gid = path.source,
                 .dgid = path.destination};
-  const uint32_t folded_label = (path.flow_label ^ path.flow_label >> 14) & 0x3fff;
   packet.roce = {.type = sim::GidType::RoceV2,
-                 .udp_port = static_cast<uint16_t>(kFirstUdpPort | folded_label),
+                 .udp_port = ibv_flow_label_to_udp_sport(path.flow_label),
                  .source_mac = from.mac(),
                  .destination_mac = to.mac()};
   return packet;
