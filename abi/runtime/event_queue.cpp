@@ -36,17 +36,32 @@ Result<Descriptor> EventQueue::open_for_program() const {
 }
 
 void EventQueue::push(const Event& event) {
+  if (awaits_flush_) return overflow_.push(event);
   backlog_.push_back(event);
-  if (awaits_flush_ || flush()) return;
+  if (flush()) return;
   // A socket holds few writes, however small, but many events in batches.
   take_back_unread();
   flush_or_wait();
 }
 
-uint32_t EventQueue::retract(uint64_t handle) {
-  take_back_unread();
-  const size_t retracted =
-      std::erase_if(backlog_, [handle](const Event& event) { return event[0] == handle; });
+uint32_t EventQueue::retract(uint64_t handle, uint32_t pushed) {
+  uint32_t retracted = overflow_.erase(handle);
+  // Objects tend to end in the order of their events, and then the others can stay in the socket.
+  std::deque<Event> others;
+  while (retracted < pushed && others.empty()) {
+    Event first{};
+    if (recv(reader_.get(), first.data(), event_size_, MSG_DONTWAIT) <= 0) break;
+    if (first[0] == handle) {
+      ++retracted;
+    } else {
+      others.push_back(first);
+    }
+  }
+  if (retracted < pushed) {
+    take_back_unread(std::move(others));
+    retracted +=
+        std::erase_if(backlog_, [handle](const Event& event) { return event[0] == handle; });
+  }
   flush_or_wait();
   return retracted;
 }
@@ -56,9 +71,11 @@ void EventQueue::flush_or_wait() {
 }
 
 bool EventQueue::flush() {
-  while (!backlog_.empty()) {
+  while (!backlog_.empty() || !overflow_.empty()) {
     Batch batch;
-    const size_t count = std::min(backlog_.size(), batch.size() / event_size_);
+    const size_t room = batch.size() / event_size_;
+    while (backlog_.size() < room && !overflow_.empty()) overflow_.move_first_to(backlog_);
+    const size_t count = std::min(backlog_.size(), room);
     for (size_t i = 0; i < count; ++i) {
       std::memcpy(&batch[i * event_size_], backlog_[i].data(), event_size_);
     }
@@ -71,8 +88,7 @@ bool EventQueue::flush() {
   return true;
 }
 
-void EventQueue::take_back_unread() {
-  std::deque<Event> unread;
+void EventQueue::take_back_unread(std::deque<Event> unread) {
   Batch batch;
   for (ssize_t size = 0;
        (size = recv(reader_.get(), batch.data(), batch.size(), MSG_DONTWAIT)) > 0;) {
@@ -81,6 +97,27 @@ void EventQueue::take_back_unread() {
     }
   }
   backlog_.insert(backlog_.begin(), unread.begin(), unread.end());
+}
+
+void EventQueue::Overflow::push(const Event& event) {
+  by_handle_.emplace(event[0], ++last_serial_);
+  events_.emplace(last_serial_, event);
+}
+
+void EventQueue::Overflow::move_first_to(std::deque<Event>& queue) {
+  const auto [serial, event] = *events_.begin();
+  queue.push_back(event);
+  by_handle_.erase({event[0], serial});
+  events_.erase(serial);
+}
+
+uint32_t EventQueue::Overflow::erase(uint64_t handle) {
+  uint32_t erased = 0;
+  auto entry = by_handle_.lower_bound({handle, 0});
+  for (; entry != by_handle_.end() && entry->first == handle; entry = by_handle_.erase(entry)) {
+    erased += events_.erase(entry->second);
+  }
+  return erased;
 }
 
 void EventStream::push(uint32_t type) {
@@ -93,7 +130,7 @@ void EventStream::push(uint32_t type) {
 
 uint32_t EventStream::close() {
   const std::shared_ptr<EventQueue> queue = std::exchange(queue_, nullptr);
-  if (queue && pushed_ > 0) pushed_ -= queue->retract(handle_);
+  if (queue && pushed_ > 0) pushed_ -= queue->retract(handle_, pushed_);
   return pushed_;
 }
 

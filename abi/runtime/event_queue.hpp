@@ -2,7 +2,9 @@
 
 #include <array>
 #include <deque>
+#include <map>
 #include <memory>
+#include <set>
 
 #include "abi/libc/descriptors.hpp"
 #include "abi/runtime/backlog.hpp"
@@ -29,19 +31,38 @@ class EventQueue final : public OpenFile,
   Result<Descriptor> open_for_program() const;
 
   void push(const Event& event);
-  /// Takes back the unread events of one object, and returns how many there were.
-  uint32_t retract(uint64_t handle);
+  /// Takes back the unread events of an object that has had `pushed`, and returns how many.
+  uint32_t retract(uint64_t handle, uint32_t pushed);
   bool flush() override;
 
  private:
-  void take_back_unread();
+  /// Events in order, of which those of one object can be erased without a search.
+  class Overflow {
+   public:
+    bool empty() const { return events_.empty(); }
+    void push(const Event& event);
+    void move_first_to(std::deque<Event>& queue);
+    uint32_t erase(uint64_t handle);
+
+   private:
+    uint64_t last_serial_ = 0;
+    std::map<uint64_t, Event> events_;
+    /// The handle and serial number of each.
+    std::set<std::pair<uint64_t, uint64_t>> by_handle_;
+  };
+
+  /// `unread` are those that the caller has just taken from the socket.
+  void take_back_unread(std::deque<Event> unread = {});
   void flush_or_wait();
 
   Runtime& runtime_;
   size_t event_size_;
   Descriptor reader_;
   Descriptor writer_;
+  /// Next in line for the socket, and never many more than it holds.
   std::deque<Event> backlog_;
+  /// What has come since the socket was found full.
+  Overflow overflow_;
   bool awaits_flush_ = false;
 };
 

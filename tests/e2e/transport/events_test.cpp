@@ -370,5 +370,28 @@ TEST_P(UnreadAsyncEvents, AreAllKeptInOrder) {
   EXPECT_FALSE(is_readable(descriptor.number()));
 }
 
+TEST_P(UnreadAsyncEvents, GoWithTheirObjectHoweverManyWait) {
+  constexpr size_t kMoreThanASocketHolds = 15'000;
+  const Descriptor descriptor(device(), Kind::Asynchronous);
+  Descriptor::Source first = descriptor.new_source();
+  Descriptor::Source throughout = descriptor.new_source();
+  Descriptor::Source last = descriptor.new_source();
+  const Descriptor::Source kept = descriptor.new_source();
+  descriptor.raise(first);
+  for (size_t index = 0; index < kMoreThanASocketHolds; ++index) {
+    descriptor.raise(index % 5'000 == 0 ? kept : throughout);
+  }
+  descriptor.raise(last);
+  descriptor.raise(kept);
+  let_device_run(device());
+  for (Descriptor::Source* source : {&first, &last, &throughout}) source->reset();
+
+  for (size_t index = 0; index < 4; ++index) {
+    ASSERT_TRUE(descriptor.becomes_readable()) << index;
+    ASSERT_EQ(descriptor.take(), descriptor.object_of(kept)) << index;
+  }
+  EXPECT_FALSE(is_readable(descriptor.number()));
+}
+
 }  // namespace
 }  // namespace hcasim::test
