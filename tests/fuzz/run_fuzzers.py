@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs every fuzz target at once, and prints executions, processor time and line coverage."""
+"""Runs the fuzz targets, one to a core, and prints executions, processor time and line coverage."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -24,7 +25,8 @@ TARGETS = {
 # each new function would take a large share of the time.
 OPTIONS = ["-max_len=1024", "-len_control=0", "-entropic=0", "-print_funcs=0", "-timeout=60",
            "-print_final_stats=1"]
-BRIEFLY = ["-seed=1", "-runs=10000"]
+# Learning from comparisons would bring addresses into the inputs, and no run would be like another.
+BRIEFLY = ["-seed=1", "-runs=10000", "-use_cmp=0", "-use_memmem=0", "-reload=0"]
 
 
 class Run:
@@ -43,20 +45,22 @@ class Run:
         environment = {"UBSAN_OPTIONS": "print_stacktrace=1", **os.environ,
                        "LLVM_PROFILE_FILE": str(self.profile)}
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+            process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+        _, self.status, self.usage = os.wait4(process.pid, 0)
 
-    def finish(self):
+    def report(self):
         """Prints the target's line or its finding, and returns whether it passed."""
-        _, status, usage = os.wait4(self.process.pid, 0)
         log = self.log.read_text(errors="replace")
-        if status != 0:
+        if self.status != 0:
             print(*log.splitlines()[-80:], sep="\n")
             print(f"{self.name} FAILED; to repeat it, give the input named above to {self.program}")
             return False
         executions = int(re.search(r"number_of_executed_units: (\d+)", log)[1])
         covered, lines = self.coverage()
-        print(f"{self.name:10} {executions:12,} {usage.ru_utime + usage.ru_stime:7.0f} "
-              f"{covered / lines:6.1%} of {lines:5} in {', '.join(TARGETS[self.name])}")
+        seconds = self.usage.ru_utime + self.usage.ru_stime
+        print(f"{self.name:10} {executions:12,} {seconds:7.0f} "
+              f"{covered / lines:6.1%} of {lines:5} in {', '.join(TARGETS[self.name])}",
+              flush=True)
         return True
 
     def coverage(self):
@@ -79,11 +83,14 @@ def main():
     parser.add_argument("build", type=Path, help="a tree built with HCASIM_BUILD_FUZZERS")
     parser.add_argument("--seconds", type=int, default=0,
                         help="run this long and keep the corpus, not briefly from a fixed seed")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="targets at a time")
     arguments = parser.parse_args()
 
-    runs = [Run(arguments.build.resolve(), name, arguments.seconds) for name in TARGETS]
     print(f"{'target':10} {'executions':>12} {'CPU s':>7} lines covered", flush=True)
-    passed = [run.finish() for run in runs]
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        runs = pool.map(lambda name: Run(arguments.build.resolve(), name, arguments.seconds),
+                        TARGETS)
+        passed = [run.report() for run in runs]
     return 0 if all(passed) else 1
 
 
