@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <memory>
+#include <thread>
 
 #include "abi/runtime/runtime.hpp"
 
@@ -18,7 +19,7 @@ using namespace std::chrono_literals;
 // wait of a doorbell on an idle device, and sets what an idle device costs.
 constexpr Nanos kShortestNap = 20us;
 constexpr Nanos kShortestPolledNap = 250us;
-constexpr Nanos kLongestNap = 1ms;
+constexpr Nanos kLongestNap = 3ms;
 constexpr int kIdleTimePerNap = 8;
 
 constexpr Nanos kShortestSpin = 4us;
@@ -76,7 +77,7 @@ void DeviceThread::run() {
   Nanos last_look = read_host_clock();
   while (!stopping_) {
     bool polled = polled_.exchange(false, std::memory_order_relaxed);
-    Nanos nap = kLongestNap;
+    std::optional<Nanos> nap = kLongestNap;
     try {
       nap = serve(!polled);
     } catch (const std::bad_alloc&) {
@@ -84,20 +85,24 @@ void DeviceThread::run() {
     }
     polled |= polled_.load(std::memory_order_relaxed);
     relies_on_polls_.store(polled, std::memory_order_relaxed);
-    runtime_.engine_.fabric.wait(polled ? std::max(nap, kShortestPolledNap) : nap, polled);
+    const Nanos lay_down = read_host_clock();
+    const Nanos shortest = polled ? kShortestPolledNap : kShortestNap;
+    runtime_.engine_.fabric.wait(std::max(nap.value_or(shortest), shortest), polled);
+    const Nanos now = read_host_clock();
+    // Records keep us awake, and the thread that has the engine may need our core to read them.
+    if (!nap && now - lay_down < kShortestNap) std::this_thread::sleep_for(kShortestNap);
 
-    if (const Nanos now = read_host_clock(); now - last_look > 1s) {
+    if (now - last_look > 1s) {
       last_look = now;
       if (is_last_thread()) return;
     }
   }
 }
 
-Nanos DeviceThread::serve(bool may_spin) {
+std::optional<Nanos> DeviceThread::serve(bool may_spin) {
   sim::Engine& engine = runtime_.engine_;
   std::unique_lock lock(runtime_.lock_, std::try_to_lock);
-  // Whoever has the engine is running it.
-  if (!lock) return kShortestNap;
+  if (!lock) return std::nullopt;
 
   bool worked = engine.step();
   worked |= runtime_.tick();
@@ -111,7 +116,7 @@ Nanos DeviceThread::serve(bool may_spin) {
       const bool was_busy = std::exchange(busy, engine.step());
       spin_paid |= busy && !was_busy;
       worked |= busy;
-      if (stopping_ || runtime_.lock_.is_wanted()) return kShortestNap;
+      if (stopping_ || runtime_.lock_.is_wanted()) return std::nullopt;
     }
     busy |= runtime_.tick();
     worked |= busy;
@@ -122,7 +127,7 @@ Nanos DeviceThread::serve(bool may_spin) {
   if (spins) spin_limit_ = spin_paid ? kLongestSpin : std::max(spin_limit_ / 2, kShortestSpin);
 
   const Nanos nap = std::min((now - last_work_) / kIdleTimePerNap, kLongestNap);
-  return std::max(std::min(nap, engine.scheduler.next_deadline() - now), kShortestNap);
+  return std::min(nap, engine.scheduler.next_deadline() - now);
 }
 
 }  // namespace hcasim::abi

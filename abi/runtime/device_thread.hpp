@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
 #include "sim/base/result.hpp"
 #include "sim/base/time.hpp"
@@ -29,8 +30,8 @@ class DeviceThread {
 
  private:
   void run();
-  /// Returns how long the thread may sleep.
-  Nanos serve(bool may_spin);
+  /// Returns how long the thread may sleep, or nothing if another has the engine or wants it.
+  std::optional<Nanos> serve(bool may_spin);
 
   Runtime& runtime_;
   std::atomic<bool> stopping_{false};
