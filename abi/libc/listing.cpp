@@ -1,5 +1,10 @@
 #include "abi/libc/listing.hpp"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <cstring>
 #include <memory>
 #include <string>
@@ -48,6 +53,29 @@ std::string_view special_directory(std::string_view path) {
   return found != special.end() ? *found : "";
 }
 
+/// A raw system call, since libc's is our own hook. 0 if the kernel cannot say.
+dev_t filesystem_of(int directory, const char* path) {
+  const int saved_errno = errno;
+  struct stat status {};
+  syscall(SYS_newfstatat, directory, path, &status, AT_EMPTY_PATH);
+  errno = saved_errno;
+  return status.st_dev;
+}
+
+/// Asking for a descriptor's path instead would slow `find` down by a quarter.
+bool is_on_a_filesystem_of_ours(int directory) {
+  static constexpr std::array kPaths{"/dev", "/dev/shm", "/sys"};
+  static constinit std::array<std::atomic<dev_t>, kPaths.size()> known{};
+  const dev_t filesystem = filesystem_of(directory, "");
+  for (size_t i = 0; i < kPaths.size(); ++i) {
+    if (known[i].load(std::memory_order_relaxed) == 0) {
+      known[i].store(filesystem_of(AT_FDCWD, kPaths[i]), std::memory_order_relaxed);
+    }
+    if (known[i].load(std::memory_order_relaxed) == filesystem) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string_view Listing::needed_for(int directory, const char* path) noexcept {
@@ -56,8 +84,9 @@ std::string_view Listing::needed_for(int directory, const char* path) noexcept {
     const std::string_view name = special_directory(shown_path(path));
     return name.empty() ? StartingPoint().mount_directory_at(path) : name;
   }
-  const StartingPoint start(directory);
   const bool is_start = std::strcmp(path, ".") == 0;
+  if (is_start && directory != AT_FDCWD && !is_on_a_filesystem_of_ours(directory)) return {};
+  const StartingPoint start(directory);
   const std::string_view name = is_start ? special_directory(start.path()) : "";
   return name.empty() ? start.mount_directory_at(path) : name;
 }
