@@ -71,7 +71,7 @@ Reading read_mlx5(const mlx5::Cqe& cqe) {
     return {text("opcode {:#x}, which hcasim does not know", kind), fields, 0};
   }
   if ((cqe.kind_and_owner & kFormatMask) == kFormatMask) {
-    return {"compressed, which hcasim does not model", fields, 0};
+    return {"compressed, which hcasim does not decode", fields, 0};
   }
 
   const bool is_send = kind == MLX5_CQE_REQ || kind == MLX5_CQE_REQ_ERR;
