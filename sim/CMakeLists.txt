@@ -57,6 +57,7 @@ add_library(hcasim_sim STATIC
   transport/replies.cpp
   transport/requester.cpp
   transport/responder.cpp
+  transport/shortcut.cpp
   transport/wire.cpp
   transport/xrc_relay.cpp)
 target_link_libraries(hcasim_sim PUBLIC hcasim_rules ${CMAKE_DL_LIBS})

@@ -83,6 +83,8 @@ class Engine {
   Task scratch_task;
   /// Grows whenever a packet is acknowledged or a WQE completes.
   uint64_t progress = 0;
+  /// Grows whenever a QP or a port is changed, or a QP ends.
+  uint64_t revision = 1;
   uint32_t dc_connections = 0;
   std::deque<Adapter> adapters;
   Channels channels{*this};

@@ -118,7 +118,7 @@ void SendAudit::release_before(uint32_t index) {
   }
 }
 
-void SendAudit::on_fetch(const Task& task) {
+void SendAudit::examine(const Task& task, uint32_t strides) {
   if (remembers_any()) {
     const auto known = std::partition_point(
         fingerprints_.begin() + static_cast<ptrdiff_t>(first_), fingerprints_.end(),
@@ -126,16 +126,8 @@ void SendAudit::on_fetch(const Task& task) {
     if (known != fingerprints_.end() && known->index == task.index) compare(*known, task);
   }
 
-  const uint32_t strides = queue_.fetched - task.index;
   if (strides > 1) check_wrap(task);
   if (qp_.adapter().profile().family == Family::Mlx4) check_stamp(task, strides);
-
-  if (task.request.signaled || task.fault) {
-    unsignaled_wqes_ = unsignaled_strides_ = 0;
-    return;
-  }
-  ++unsignaled_wqes_;
-  if ((unsignaled_strides_ += strides) >= queue_.ring.count) report_unsignaled();
 }
 
 void SendAudit::check_wrap(const Task& task) const {

@@ -24,7 +24,16 @@ class SendAudit {
   /// The WQEs before `index` are about to go back to the program.
   void release_before(uint32_t index);
 
-  void on_fetch(const Task& task);
+  void on_fetch(const Task& task) {
+    const uint32_t strides = queue_.fetched - task.index;
+    if (remembers_any() || strides > 1 || !inner_heads_.empty()) examine(task, strides);
+    if (task.request.signaled || task.fault) {
+      unsignaled_wqes_ = unsignaled_strides_ = 0;
+      return;
+    }
+    ++unsignaled_wqes_;
+    if ((unsignaled_strides_ += strides) >= queue_.ring.count) report_unsignaled();
+  }
   /// ibv_post_send found the queue full.
   void on_post_refused();
   /// All that was rung has completed.
@@ -47,6 +56,7 @@ class SendAudit {
   uint32_t reread(uint32_t index, Task& scratch) const;
   size_t hash_buffers(const WorkRequest& request) const;
   void compare(Fingerprint& fingerprint, const Task& now);
+  void examine(const Task& task, uint32_t strides);
   void check_wrap(const Task& task) const;
   void check_stamp(const Task& task, uint32_t strides);
   void report_unsignaled();

@@ -13,6 +13,24 @@ bool has(Service service, Operation operation, Extra extra) {
   return service == Service::Uc ? !fetches(operation) : operation == Operation::Send;
 }
 
+/// The operands, then their masks; a fetch-and-add has one of each.
+template <class Word>
+bool take_masked_operands(ByteReader& reader, WorkRequest& request) {
+  const size_t start = reader.position();
+  const auto take = [&](uint64_t& value) {
+    Be<Word> word{};
+    const bool found = reader.take(word);
+    value = word.get();
+    return found;
+  };
+  const bool compares = request.operation == Operation::CompareSwap;
+  return take(request.swap_or_add) && (!compares || take(request.compare)) &&
+         take(request.masks.swap_or_boundary) && (!compares || take(request.masks.compare)) &&
+         reader.skip((start - reader.position()) % kSegmentSize);
+}
+
+}  // namespace
+
 Verdict decode_inline(ByteReader& reader, uint32_t length, uint32_t boundary,
                       WorkRequest& request) {
   const size_t start = reader.position();
@@ -35,22 +53,6 @@ Verdict decode_inline(ByteReader& reader, uint32_t length, uint32_t boundary,
   return {};
 }
 
-/// The operands, then their masks; a fetch-and-add has one of each.
-template <class Word>
-bool take_masked_operands(ByteReader& reader, WorkRequest& request) {
-  const size_t start = reader.position();
-  const auto take = [&](uint64_t& value) {
-    Be<Word> word{};
-    const bool found = reader.take(word);
-    value = word.get();
-    return found;
-  };
-  const bool compares = request.operation == Operation::CompareSwap;
-  return take(request.swap_or_add) && (!compares || take(request.compare)) &&
-         take(request.masks.swap_or_boundary) && (!compares || take(request.masks.compare)) &&
-         reader.skip((start - reader.position()) % kSegmentSize);
-}
-
 bool take_operands(ByteReader& reader, WorkRequest& request) {
   if (request.masked_size == sizeof(uint32_t))
     return take_masked_operands<uint32_t>(reader, request);
@@ -61,14 +63,6 @@ bool take_operands(ByteReader& reader, WorkRequest& request) {
   request.swap_or_add = atomic.swap_or_add.get();
   request.compare = atomic.compare.get();
   return true;
-}
-
-}  // namespace
-
-Segment pointer_of(const DataSegment& segment) {
-  // The byte count has 31 bits, and 0 stands for the one length that does not fit.
-  const uint32_t count = segment.byte_count.get() & ~kInlineFlag;
-  return {segment.address.get(), count == 0 ? 1U << 31 : count, segment.lkey.get(), false};
 }
 
 Verdict check_length(Service service, const WorkRequest& request) {
@@ -93,30 +87,32 @@ Verdict check_length(Service service, const WorkRequest& request) {
   return {};
 }
 
-uint32_t strides_of(const Ring& ring, uint32_t second_word) {
-  const uint32_t size = claimed_size(second_word);
-  if (size <= ring.stride) return 1;
-  return std::min<uint32_t>(divide_rounding_up(size, ring.stride), ring.count);
+namespace {
+
+/// No stride is smaller, and most WQEs are no larger.
+constexpr size_t kBlockSize = 64;
+
+[[gnu::noinline]] void fetch_rest(const Ring& ring, uint32_t index, WqeBytes& bytes) {
+  const size_t before_end = std::min(bytes.size(), ring.size() - ring.offset_of(index));
+  ring.entry(index).at(kBlockSize).read(&bytes[kBlockSize], before_end - kBlockSize);
+  ring.memory.read(bytes.data() + before_end, bytes.size() - before_end);
 }
 
-uint32_t fetch_send_wqe(const Ring& ring, uint32_t index, WorkRequest& request) {
-  static_cast<WorkRequestFields&>(request) = {};
-  request.segments.clear();
-  WqeBytes& bytes = request.bytes;
-  // No stride is smaller, and most WQEs are no larger.
-  using Block = std::array<Be32, 16>;
-  const auto head = ring.entry(index).load<Block>();
-  const size_t size = std::clamp<size_t>(claimed_size(head[1].get()), kSegmentSize, ring.size());
+}  // namespace
 
-  bytes.resize(std::max(size, sizeof head), boost::container::default_init);
+uint32_t fetch_send_wqe(const Ring& ring, uint32_t index, WorkRequest& request) {
+  request.clear();
+  WqeBytes& bytes = request.bytes;
+  static_assert(WqeBytes::static_capacity >= kBlockSize);
+  const auto head = ring.entry(index).load<std::array<Be32, kBlockSize / sizeof(Be32)>>();
+  const uint32_t second_word = head[1].get();
+  const size_t size = std::clamp<size_t>(claimed_size(second_word), kSegmentSize, ring.size());
+
+  if (size != bytes.size()) bytes.resize(size, boost::container::default_init);
   std::memcpy(bytes.data(), &head, sizeof head);
-  if (size > sizeof head) {
-    const size_t before_end = std::min(size, ring.size() - ring.offset_of(index));
-    ring.entry(index).at(sizeof head).read(bytes.data() + sizeof head, before_end - sizeof head);
-    ring.memory.read(bytes.data() + before_end, size - before_end);
-  }
-  bytes.resize(size, boost::container::default_init);
-  return strides_of(ring, head[1].get());
+  if (size <= kBlockSize) return 1;
+  fetch_rest(ring, index, bytes);
+  return strides_of(ring, second_word);
 }
 
 void fetch_scatter_list(QueueMemory list, uint32_t size, SegmentList& segments) {
@@ -128,8 +124,8 @@ void fetch_scatter_list(QueueMemory list, uint32_t size, SegmentList& segments) 
   }
 }
 
-Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service, uint32_t second_word,
-                       WorkRequest& request) {
+Verdict check_opening(std::span<const OpcodeInfo> opcodes, Service service, uint32_t second_word,
+                      WorkRequest& request) {
   const auto known = std::ranges::find(opcodes, request.opcode, &OpcodeInfo::opcode);
   if (known == opcodes.end()) {
     return broke(Rule::WqeOpcode, "there is no opcode {:#04x}", request.opcode);
@@ -157,34 +153,6 @@ Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service, uin
 Violation missing_segment(const WorkRequest& request, const char* segment) {
   return broke(Rule::WqeSize, "a size of {} leaves no room for the {} segment",
                request.bytes.size() / kSegmentSize, segment);
-}
-
-Verdict decode_data(ByteReader& reader, uint32_t inline_boundary, WorkRequest& request) {
-  for (DataSegment segment; reader.peek(segment);) {
-    if (const uint32_t count = segment.byte_count.get(); count & kInlineFlag) {
-      if (auto verdict = decode_inline(reader, count & ~kInlineFlag, inline_boundary, request)) {
-        return verdict;
-      }
-    } else if (reader.skip(sizeof segment)) {
-      request.length += request.segments.emplace_back(pointer_of(segment)).length;
-    }
-  }
-  return {};
-}
-
-Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_boundary,
-                        WorkRequest& request) {
-  if (request.operation != Operation::Send) {
-    RemoteSegment remote;
-    if (!reader.take(remote)) return missing_segment(request, "remote address");
-    request.remote_address = remote.address.get();
-    request.rkey = remote.rkey.get();
-  }
-  if (is_atomic(request.operation) && !take_operands(reader, request)) {
-    return missing_segment(request, "atomic");
-  }
-  if (auto verdict = decode_data(reader, inline_boundary, request)) return verdict;
-  return check_length(service, request);
 }
 
 }  // namespace hcasim::sim

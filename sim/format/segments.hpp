@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
 #include "sim/format/format.hpp"
@@ -41,7 +42,11 @@ inline constexpr uint32_t kInlineFlag = 1U << 31;
 /// Ends a scatter list that is shorter than its WQE.
 inline constexpr uint32_t kEndOfListKey = 0x100;
 
-Segment pointer_of(const DataSegment& segment);
+constexpr Segment pointer_of(const DataSegment& segment) {
+  // The byte count has 31 bits, and 0 stands for the one length that does not fit.
+  const uint32_t count = segment.byte_count.get() & ~kInlineFlag;
+  return {segment.address.get(), count == 0 ? 1U << 31 : count, segment.lkey.get(), false};
+}
 
 /// The size that a send WQE claims, from the second word of its control segment.
 constexpr uint32_t claimed_size(uint32_t second_word) {
@@ -49,7 +54,11 @@ constexpr uint32_t claimed_size(uint32_t second_word) {
 }
 
 /// How many strides the WQE with this second word takes: at least one, at most the ring.
-uint32_t strides_of(const Ring& ring, uint32_t second_word);
+inline uint32_t strides_of(const Ring& ring, uint32_t second_word) {
+  const uint32_t size = claimed_size(second_word);
+  if (size <= ring.stride) return 1;
+  return std::min<uint32_t>(divide_rounding_up(size, ring.stride), ring.count);
+}
 
 /// Empties `request` and copies the send WQE at `index` into it, across the ring's end if need be.
 /// Returns its strides.
@@ -85,20 +94,61 @@ constexpr OpcodeInfo unmodelled(uint8_t opcode, const char* name) {
   return {opcode, Operation::Nop, Extra::None, name};
 }
 
-/// Checks the size and sets the request's operation from its opcode, if the QP has it.
-Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service, uint32_t second_word,
-                       WorkRequest& request);
-
 Violation missing_segment(const WorkRequest& request, const char* segment);
 
-/// Decodes the data segments that are left.
-Verdict decode_data(ByteReader& reader, uint32_t inline_boundary, WorkRequest& request);
-
+// Every WQE passes the inline functions below, which leave all that is rare to these.
+Verdict check_opening(std::span<const OpcodeInfo> opcodes, Service service, uint32_t second_word,
+                      WorkRequest& request);
+Verdict decode_inline(ByteReader& reader, uint32_t length, uint32_t boundary, WorkRequest& request);
+bool take_operands(ByteReader& reader, WorkRequest& request);
 Verdict check_length(Service service, const WorkRequest& request);
+
+/// Checks the size and sets the request's operation from its opcode, if the QP has it.
+inline Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service,
+                              uint32_t second_word, WorkRequest& request) {
+  for (const OpcodeInfo& known : opcodes) {
+    if (known.opcode != request.opcode) continue;
+    if (service != Service::Rc || known.unmodelled_name != nullptr ||
+        known.ethernet_name != nullptr || claimed_size(second_word) != request.bytes.size()) {
+      break;
+    }
+    request.operation = known.operation;
+    request.extra = known.extra;
+    return {};
+  }
+  return check_opening(opcodes, service, second_word, request);
+}
+
+/// Decodes the data segments that are left.
+inline Verdict decode_data(ByteReader& reader, uint32_t inline_boundary, WorkRequest& request) {
+  for (DataSegment segment; reader.peek(segment);) {
+    if (const uint32_t count = segment.byte_count.get(); count & kInlineFlag) {
+      if (auto verdict = decode_inline(reader, count & ~kInlineFlag, inline_boundary, request)) {
+        return verdict;
+      }
+    } else if (reader.skip(sizeof segment)) {
+      request.length += request.segments.emplace_back(pointer_of(segment)).length;
+    }
+  }
+  return {};
+}
 
 /// Decodes all from the remote address on. Inline data may not cross a multiple of
 /// `inline_boundary`, unless that is 0.
-Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_boundary,
-                        WorkRequest& request);
+inline Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_boundary,
+                               WorkRequest& request) {
+  if (request.operation != Operation::Send) {
+    RemoteSegment remote;
+    if (!reader.take(remote)) return missing_segment(request, "remote address");
+    request.remote_address = remote.address.get();
+    request.rkey = remote.rkey.get();
+  }
+  if (is_atomic(request.operation) && !take_operands(reader, request)) {
+    return missing_segment(request, "atomic");
+  }
+  if (auto verdict = decode_data(reader, inline_boundary, request)) return verdict;
+  if (request.length <= kPortMtu && !is_atomic(request.operation)) return {};
+  return check_length(service, request);
+}
 
 }  // namespace hcasim::sim

@@ -37,6 +37,13 @@ std::string destination_of(const AddressVector& path) {
   return path.type == GidType::InfiniBand ? text("LID {:#x}", path.dlid) : ip_text(path.dgid);
 }
 
+void WorkRequest::clear() {
+  // Compilers would zero this much with `rep stos`, which takes longer to start than a copy takes.
+  static constinit WorkRequestFields blank;
+  static_cast<WorkRequestFields&>(*this) = *std::launder(&blank);
+  segments.clear();
+}
+
 std::string headline(const WorkRequest& request) {
   // An opcode that was not understood leaves the operation at its default.
   if (request.operation == Operation::Nop && request.opcode != 0) {

@@ -109,6 +109,8 @@ struct WorkRequest : WorkRequestFields {
   WqeBytes bytes;
 
   Bytes wqe() const { return {bytes.data(), bytes.size()}; }
+  /// All but the bytes.
+  void clear();
 };
 
 /// The request in one line.

@@ -11,6 +11,15 @@ namespace hcasim::sim {
 
 size_t page_size();
 
+/// Starts to take a cache line from the other cores. On x86 the builtin would only ask to share it.
+inline void prefetch_for_writing(const void* address) {
+#ifdef __x86_64__
+  asm("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 /// libc's own memmove. A sanitizer's would take the device's accesses for the program's races.
 void raw_copy(void* to, const void* from, size_t size);
 

@@ -32,7 +32,7 @@ std::optional<KeyUse> next_use(const MemoryKey& key, const KeyUse& use) {
 }
 
 KeyTable::Resolved locate(const MemoryKey& region, const KeyUse& use) {
-  auto* const data = reinterpret_cast<std::byte*>(region.target + (use.address - region.iova));
+  std::byte* const data = region.locate(use.address);
   auto length = static_cast<uint32_t>(region.covered(use.address, use.length));
   if (region.access & IBV_ACCESS_ON_DEMAND) length = fault_in(data, length, use.writes());
   return {data, length};
@@ -59,21 +59,11 @@ std::optional<KeyLayout::Piece> KeyLayout::at(uint64_t offset) const {
   return piece;
 }
 
-uint64_t MemoryKey::covered(uint64_t address, uint64_t size) const {
-  const uint64_t offset = address - iova;
-  return offset < length ? std::min(size, length - offset) : 0;
-}
-
 Status KeyTable::add(MemoryKey& key) {
   // An odd step visits every tag, and makes neighbouring keys differ by more than one.
   next_tag_ += 0x35;
   key.tag = next_tag_;
   return key.index.take(keys_, key);
-}
-
-MemoryKey* KeyTable::find(uint32_t key) const {
-  MemoryKey* const found = find_by_index(key);
-  return found != nullptr && found->key() == key ? found : nullptr;
 }
 
 const char* KeyTable::objection(KeyUser user, const MemoryKey* key, uint32_t right) const {
@@ -102,12 +92,7 @@ const MemoryKey* KeyTable::open(KeyUser user, const KeyUse& use) const {
   return (key->access & use.right) == use.right ? key : nullptr;
 }
 
-KeyTable::Resolved KeyTable::resolve(KeyUser user, const KeyUse& use) const {
-  const MemoryKey* const key = open(user, use);
-  return key != nullptr && key->kind == Kind::Region ? locate(*key, use) : descend(user, use);
-}
-
-KeyTable::Resolved KeyTable::descend(KeyUser user, KeyUse use) const {
+[[gnu::noinline]] KeyTable::Resolved KeyTable::descend(KeyUser user, KeyUse use) const {
   for (uint32_t depth = 0; depth <= kMaxIndirection; ++depth) {
     if (use.key == kNullKey && !use.is_remote()) return {nullptr, use.length};
     const MemoryKey* const key = open(user, use);

@@ -58,8 +58,19 @@ struct MemoryKey {
 
   uint32_t key() const { return index.get() << 8 | tag; }
   bool is_window() const { return kind == Kind::WindowType1 || kind == Kind::WindowType2; }
+  /// Whether its domain, rights and range say all about its use.
+  bool is_plain_region() const {
+    return kind == Kind::Region && !context && !(access & IBV_ACCESS_ON_DEMAND);
+  }
   /// How much of `size` bytes at `address` lies within the key.
-  uint64_t covered(uint64_t address, uint64_t size) const;
+  uint64_t covered(uint64_t address, uint64_t size) const {
+    const uint64_t offset = address - iova;
+    return offset < length ? std::min(size, length - offset) : 0;
+  }
+  /// Of a region.
+  std::byte* locate(uint64_t address) const {
+    return reinterpret_cast<std::byte*>(target + (address - iova));
+  }
 };
 
 /// Who uses a key.
@@ -122,12 +133,22 @@ class KeyTable {
 
   /// Gives `key` its index and tag.
   Status add(MemoryKey& key);
-  MemoryKey* find(uint32_t key) const;
+  MemoryKey* find(uint32_t key) const {
+    MemoryKey* const found = find_by_index(key);
+    return found != nullptr && found->tag == static_cast<uint8_t>(key) ? found : nullptr;
+  }
   /// Whatever its tag.
   MemoryKey* find_by_index(uint32_t key) const { return keys_.find(key >> 8); }
 
   /// As much of the range, from its start, as may be used and lies in one piece.
-  Resolved resolve(KeyUser user, const KeyUse& use) const;
+  Resolved resolve(KeyUser user, const KeyUse& use) const {
+    const MemoryKey* const key = find(use.key);
+    if (key == nullptr || !key->is_plain_region() || key->pd != user.pd ||
+        (key->access & use.right) != use.right) {
+      return descend(user, use);
+    }
+    return {key->locate(use.address), static_cast<uint32_t>(key->covered(use.address, use.length))};
+  }
   /// Appends all of the range that may be used, and returns how much that is.
   uint32_t map(KeyUser user, const KeyUse& use, Payload& payload) const;
   /// Whether the key itself allows all of the range. What lies behind it may still refuse.

@@ -29,6 +29,10 @@ void copy_in_order(std::byte* to, const std::byte* from, size_t size) {
 
 }  // namespace
 
+bool try_copy_in_order(std::byte* to, Bytes from) {
+  return guarded([=] { copy_in_order(to, from.data(), from.size()); });
+}
+
 void Payload::drop_front(uint32_t size) {
   size_ -= size;
   auto extent = extents_.begin();
@@ -71,7 +75,13 @@ void Payload::for_each_piece(const Payload& source, Copy copy) const {
 
 bool Payload::copy_from(const Payload& source) const {
   if (size_ == 0) return true;
-  if (guarded([&] { for_each_piece(source, copy_in_order); })) return true;
+  std::byte* const whole_to = contiguous();
+  const std::byte* const whole_from = source.contiguous();
+  if (whole_to != nullptr && whole_from != nullptr
+          ? try_copy_in_order(whole_to, {whole_from, std::min(size_, source.size_)})
+          : guarded([&] { for_each_piece(source, copy_in_order); })) {
+    return true;
+  }
 
   bool intact = true;
   for_each_piece(source, [&](std::byte* to, const std::byte* from, size_t size) {

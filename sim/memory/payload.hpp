@@ -51,6 +51,9 @@ class Payload {
   uint32_t size_ = 0;
 };
 
+/// What `Payload::copy_from` does, for one piece. False if some of the memory is not accessible.
+bool try_copy_in_order(std::byte* to, Bytes from);
+
 template <class T>
 Payload payload_of(T& value) {
   return Payload(std::as_bytes(std::span(&value, 1)));

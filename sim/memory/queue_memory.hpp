@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #include "sim/base/bytes.hpp"
 #include "sim/memory/fault_guard.hpp"
@@ -23,19 +24,22 @@ class QueueMemory {
   bool stays_mapped() const { return stays_mapped_; }
   uintptr_t address() const { return reinterpret_cast<uintptr_t>(base_); }
   void prefetch() const { __builtin_prefetch(base_); }
+  void prefetch_for_writing() const { sim::prefetch_for_writing(base_); }
 
   /// Pairs with the write barrier that a program puts before a record or an ownership bit.
   uint32_t acquire_be32() const {
-    uint32_t raw = 0;
-    access([&] { raw = __atomic_load_n(reinterpret_cast<uint32_t*>(base_), __ATOMIC_ACQUIRE); });
-    return boost::endian::big_to_native(raw);
+    return boost::endian::big_to_native(fetch([](std::byte* base) {
+      return __atomic_load_n(reinterpret_cast<uint32_t*>(base), __ATOMIC_ACQUIRE);
+    }));
   }
 
   template <class T>
   T load() const {
-    T value{};
-    access([&] { std::memcpy(&value, base_, sizeof value); });
-    return value;
+    return fetch([](std::byte* base) {
+      T value;
+      std::memcpy(&value, base, sizeof value);
+      return value;
+    });
   }
 
   void read(void* to, size_t size) const {
@@ -71,6 +75,20 @@ class QueueMemory {
     if (!stays_mapped_) return guarded(body);
     body();
     return true;
+  }
+
+  /// The guarded way is a function of its own, so that the other keeps its value in registers.
+  template <class Read>
+  std::invoke_result_t<Read, std::byte*> fetch(Read read) const {
+    return stays_mapped_ ? read(base_) : fetch_guarded(base_, read);
+  }
+
+  template <class Read>
+  [[gnu::noinline]] static std::invoke_result_t<Read, std::byte*> fetch_guarded(std::byte* base,
+                                                                                Read read) {
+    std::invoke_result_t<Read, std::byte*> value{};
+    guarded([&] { value = read(base); });
+    return value;
   }
 
   std::byte* base_ = nullptr;

@@ -4,6 +4,9 @@
 namespace hcasim::sim {
 namespace {
 
+/// Each WQE says where the next one starts, so without help their cache misses would not overlap.
+constexpr uint32_t kStridesAhead = 8;
+
 /// There is no send record: a WQE is the device's when its top bit equals the parity of the lap.
 uint32_t end_of_owned(const SendQueue& queue) {
   const Ring& ring = queue.ring;
@@ -11,6 +14,7 @@ uint32_t end_of_owned(const SendQueue& queue) {
   while (index - queue.fetched < ring.count) {
     const QueueMemory wqe = ring.entry(index);
     if ((wqe.acquire_be32() >> 31 != 0) != ring.is_odd_lap(index)) break;
+    ring.entry(index + kStridesAhead).prefetch();
     index += strides_of(ring, wqe.at(sizeof(Be32)).acquire_be32());
   }
   return index;

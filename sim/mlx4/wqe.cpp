@@ -24,7 +24,7 @@ constexpr std::array kOpcodes{
     unmodelled(MLX4_OPCODE_FMR, "fast registration"),
 };
 
-Verdict decode_datagram(ByteReader& reader, uint32_t pd, WorkRequest& request) {
+[[gnu::noinline]] Verdict decode_datagram(ByteReader& reader, uint32_t pd, WorkRequest& request) {
   DatagramSegment datagram;
   if (!reader.take(datagram)) return missing_segment(request, "datagram");
   const uint32_t word = datagram.level_class_flow_label.get();
@@ -49,7 +49,7 @@ Verdict decode_datagram(ByteReader& reader, uint32_t pd, WorkRequest& request) {
   return {};
 }
 
-Verdict decode_bind(ByteReader& reader, WorkRequest& request) {
+[[gnu::noinline]] Verdict decode_bind(ByteReader& reader, WorkRequest& request) {
   BindSegment bind;
   if (!reader.take(bind)) return missing_segment(request, "bind");
   WindowBinding& binding = request.binding;
@@ -78,7 +78,7 @@ Verdict decode_invalidate(ByteReader& reader, WorkRequest& request) {
 
 std::span<const OpcodeInfo> mlx4_opcodes() { return kOpcodes; }
 
-Verdict Mlx4Format::decode(const WqeContext& context, WorkRequest& request) const {
+[[gnu::flatten]] Verdict Mlx4Format::decode(const WqeContext& context, WorkRequest& request) const {
   ByteReader reader(request.wqe());
   ControlSegment control;
   if (!reader.take(control)) return missing_segment(request, "control");

@@ -62,7 +62,8 @@ Verdict check_identity(const WqeContext& context, const ControlSegment& control)
   return {};
 }
 
-Verdict decode_address_vector(ByteReader& reader, Service service, WorkRequest& request) {
+[[gnu::noinline]] Verdict decode_address_vector(ByteReader& reader, Service service,
+                                                WorkRequest& request) {
   BaseVector base;
   if (!reader.take(base)) return missing_segment(request, "datagram");
   if (service == Service::Dc) {
@@ -91,7 +92,7 @@ Verdict decode_address_vector(ByteReader& reader, Service service, WorkRequest& 
 }
 
 /// The modifier holds the size of the operands.
-Verdict decode_masked_size(uint8_t modifier, WorkRequest& request) {
+[[gnu::noinline]] Verdict decode_masked_size(uint8_t modifier, WorkRequest& request) {
   constexpr uint8_t kFourBytes = 8;
   if (modifier == kFourBytes || modifier == kFourBytes + 1) {
     request.masked_size = sizeof(uint32_t) << (modifier - kFourBytes);
@@ -128,7 +129,7 @@ Verdict decode_copy(ByteReader& reader, uint8_t modifier, WorkRequest& request) 
   return {};
 }
 
-Verdict decode_local(ByteReader& reader, uint8_t modifier, WorkRequest& request) {
+[[gnu::noinline]] Verdict decode_local(ByteReader& reader, uint8_t modifier, WorkRequest& request) {
   switch (request.operation) {
     case Operation::BindWindow: return decode_umr(reader, request);
     case Operation::Copy: return decode_copy(reader, modifier, request);
@@ -143,7 +144,7 @@ Verdict decode_local(ByteReader& reader, uint8_t modifier, WorkRequest& request)
 
 std::span<const OpcodeInfo> mlx5_opcodes() { return kOpcodes; }
 
-Verdict Mlx5Format::decode(const WqeContext& context, WorkRequest& request) const {
+[[gnu::flatten]] Verdict Mlx5Format::decode(const WqeContext& context, WorkRequest& request) const {
   ByteReader reader(request.wqe());
   ControlSegment control;
   if (!reader.take(control)) return missing_segment(request, "control");

@@ -27,6 +27,7 @@ void Qp::open_status() {
 
 void Qp::set_state(ibv_qp_state state) {
   const bool is_new = std::exchange(state_, state) != state;
+  ++engine().revision;
   // A stand-in has no states of its own to tell of.
   if (Observer* const observer = engine().observer;
       observer && is_new && engine().qps.find(number()) == this) {

@@ -89,6 +89,13 @@ void note_received(Adapter& adapter, const Packet& run, uint32_t payload) {
   if (const std::optional<Counter> event = event_on_receipt(run)) adapter.count(*event);
 }
 
+void note_exchange(Adapter& sender, Adapter& receiver, uint32_t packets, uint64_t bytes) {
+  sender.count(Counter::SentBytes, bytes);
+  sender.count(Counter::SentUnicast, packets);
+  receiver.count(Counter::ReceivedBytes, bytes);
+  receiver.count(Counter::ReceivedUnicast, packets);
+}
+
 void note_frame_sent(Adapter& adapter, Bytes frame) {
   adapter.count(Counter::SentBytes, frame.size() + kFcsSize);
   adapter.count(is_to_group(frame) ? Counter::SentMulticast : Counter::SentUnicast);

@@ -70,6 +70,8 @@ class Capture {
 /// Packets are captured by their sender, or by their receiver if the sender does not.
 void note_sent(Adapter& adapter, const Packet& run, const Payload& payload);
 void note_received(Adapter& adapter, const Packet& run, uint32_t payload);
+/// Both at once, for unicast packets that were never built.
+void note_exchange(Adapter& sender, Adapter& receiver, uint32_t packets, uint64_t bytes);
 /// The same for raw frames, which have no FCS. Call it once for each port that gets the frame.
 void note_frame_sent(Adapter& adapter, Bytes frame);
 void note_frame_received(Adapter& adapter, Bytes frame, MemberId from);

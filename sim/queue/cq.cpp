@@ -48,6 +48,7 @@ uint64_t Cq::stamp(bool in_real_time) const {
 
 bool Cq::push(Completion& completion) {
   if (overrun_) return false;
+  config_.ring.entry(produced_).at(config_.ring.stride - 1).prefetch_for_writing();
   const uint32_t capacity = config_.ring.count;
   if (!config_.ignore_overrun && produced_ - consumed_ >= capacity &&
       reread_outstanding() >= capacity) {
@@ -73,7 +74,11 @@ bool Cq::push(Completion& completion) {
 void Cq::write(const Completion& completion) {
   Ring ring = config_.ring;
   uint32_t index = produced_++;
-  if (config_.collapsed) index /= std::exchange(ring.count, 1);
+  if (config_.collapsed) {
+    // As a ring of one entry, whose ownership bit still changes with each lap of the real one.
+    index /= ring.count;
+    ring.count = 1;
+  }
   if (config_.padded) ring.entry(index).store(CqeData{});
   // A mini CQE has no room for all that tells frames apart.
   const bool is_frame = completion.frame != nullptr;
@@ -141,7 +146,11 @@ void Cq::arm(uint32_t value) {
   publish();
 }
 
-void Cq::arm_from_record() { arm(config_.record.at(kArmWord).acquire_be32()); }
+bool Cq::arm_from_record() {
+  const auto before = std::pair(armed_.has_value(), notified_sequence_);
+  arm(config_.record.at(kArmWord).acquire_be32());
+  return std::pair(armed_.has_value(), notified_sequence_) != before;
+}
 
 void Cq::notify_if_due() {
   if (!armed_ || (armed_->solicited_only ? solicited_ : produced_) <= seen_) return;

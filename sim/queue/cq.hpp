@@ -52,7 +52,8 @@ class Cq : public UarUser {
 
   /// `value` is what the arm record would hold.
   void arm_from_doorbell(uint32_t value);
-  void arm_from_record();
+  /// Returns whether that armed it.
+  bool arm_from_record();
 
   /// Ends the old ring with a mark; the program then moves the unread entries itself.
   Status resize(const Ring& ring);

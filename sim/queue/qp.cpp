@@ -26,6 +26,7 @@ Qp::Qp(Adapter& adapter, const QpConfig& config, uint32_t borrowed_number)
       responder_(*this) {}
 
 Qp::~Qp() {
+  ++engine().revision;
   requester_.audit().on_end();
   requester_.discard_tasks();
   if (config_.uar != nullptr) config_.uar->detach(*this);
@@ -68,15 +69,20 @@ void Qp::enter_send_error() {
   engine().scheduler.run_soon(*this);
 }
 
-void Qp::ring(const Doorbell* doorbell) {
+bool Qp::ring(const Doorbell* doorbell) {
+  if (config_.send_ring.count == 0) return false;
   const uint32_t rung_before = requester_.rung();
   if (state_ == IBV_QPS_RTS || state_ == IBV_QPS_SQD) {
-    if (requester_.follow_doorbell(doorbell)) engine().scheduler.run_soon(*this);
+    if (requester_.follow_doorbell(doorbell)) {
+      requester_.take_shortcut();
+      engine().scheduler.run_soon(*this);
+    }
   } else if (doorbell != nullptr && (state_ == IBV_QPS_SQE || state_ == IBV_QPS_ERR)) {
     if (!config_.has_send_record) requester_.follow_doorbell(doorbell);
     engine().scheduler.run_soon(*this);
   }
   note_doorbell(doorbell, rung_before);
+  return requester_.rung() != rung_before;
 }
 
 bool Qp::run() {
@@ -111,8 +117,7 @@ void Qp::report(const Violation& violation, const Task* task) const {
   });
 }
 
-void Qp::check_intact(bool intact) const {
-  if (intact) return;
+void Qp::report_unmapped() const {
   report(broke(Rule::RegionUnmapped,
                "registered memory has been unmapped; it reads as zeros and writes to it are lost"));
 }

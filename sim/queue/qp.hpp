@@ -106,14 +106,16 @@ class Qp final : public UarUser, public Job {
   const StatusSlot& status() const { return status_; }
 
   ibv_qp_state state() const { return state_; }
-  /// A transition that software asks for, and that has been found legal.
+  /// A transition that software asks for, and that has been found legal. Every change of the
+  /// attributes ends with one.
   void move_to(ibv_qp_state state);
   /// The device's own transitions. The queues are flushed in the QP's next turn.
   void enter_error();
   void enter_send_error();
 
-  /// Without `doorbell`, the QP's UAR was rung and its own value may be lost.
-  void ring(const Doorbell* doorbell);
+  /// Without `doorbell`, the QP's UAR was rung and its own value may be lost. Returns whether
+  /// more WQEs are now announced.
+  bool ring(const Doorbell* doorbell);
 
   /// An unreachable CQ takes the QP down with it.
   void complete(Cq& cq, Completion& completion);
@@ -123,7 +125,9 @@ class Qp final : public UarUser, public Job {
     if (attributes_.counters != nullptr) ++(*attributes_.counters)[counter];
   }
   /// Warns unless `intact`, which is what a copy of the QP's data returned.
-  void check_intact(bool intact) const;
+  void check_intact(bool intact) const {
+    if (!intact) report_unmapped();
+  }
 
   /// The headers that all of this QP's packets share.
   Packet make_packet(PacketKind kind, const AddressVector& path, uint32_t remote_qp) const;
@@ -138,6 +142,7 @@ class Qp final : public UarUser, public Job {
   void on_timer() override { requester_.on_timer(); }
 
  private:
+  void report_unmapped() const;
   void open_status();
   void set_state(ibv_qp_state state);
   void note_doorbell(const Doorbell* doorbell, uint32_t rung_before);

@@ -14,6 +14,12 @@ namespace {
 /// Few enough that a sweep does not hold up the next doorbell.
 constexpr size_t kSweptPerStep = 4;
 
+// Many idle queues would still slow a busy one down. So a long sweep that finds nothing yields to
+// doorbells, and speeds up again when it finds something or they stop.
+constexpr size_t kFewQueues = 256;
+constexpr size_t kStepsOfALull = 32;
+constexpr size_t kStepsPerSlowSweep = 128;
+
 }  // namespace
 
 template <class Value, class Serve>
@@ -21,12 +27,15 @@ bool Uar::Users::poll(Serve find_and_serve) {
   if (count == 0) return false;
   const uint64_t before = doorbells;
   for (uint64_t* const address : registers) {
+    // So that the exchange need not wait for the line a second time.
+    prefetch_for_writing(address);
     const std::atomic_ref value(*address);
     if (value.load(std::memory_order_relaxed) == 0) continue;
     // One exchange, so that clearing the register cannot swallow a later store. It pairs with the
     // barrier that a program puts before its doorbell.
     const auto doorbell = std::bit_cast<Value>(value.exchange(0, std::memory_order_acq_rel));
     ++doorbells;
+    quiet_steps = 0;
     // While an earlier sweep is owed, this value need not be its queue's latest.
     const bool is_alone = std::exchange(left_to_sweep, count) == 0;
     UarUser* const served = find_and_serve(doorbell);
@@ -38,9 +47,13 @@ bool Uar::Users::poll(Serve find_and_serve) {
 template <class Serve>
 bool Uar::Users::sweep(Serve serve) {
   if (left_to_sweep == 0) return false;
+  if (count > kFewQueues && swept_in_vain > kFewQueues && ++quiet_steps < kStepsOfALull &&
+      ++steps_held_back % kStepsPerSlowSweep != 0) {
+    return true;
+  }
   for (size_t swept = 0; swept < kSweptPerStep && left_to_sweep > 0; ++swept, --left_to_sweep) {
     UarUser& user = rotate(queues);
-    if (user.checked_at_ != doorbells) serve(user);
+    if (user.checked_at_ != doorbells) swept_in_vain = serve(user) ? 0 : swept_in_vain + 1;
   }
   return true;
 }
@@ -84,7 +97,10 @@ void Uar::check_plain_registers() {
 }
 
 void Uar::attach(Qp& qp) { add(qps_, qp); }
-void Uar::detach(Qp& qp) { remove(qps_, qp); }
+void Uar::detach(Qp& qp) {
+  if (last_rung_ == &qp) last_rung_ = nullptr;
+  remove(qps_, qp);
+}
 void Uar::attach(Cq& cq) { add(cqs_, cq); }
 void Uar::detach(Cq& cq) { remove(cqs_, cq); }
 
@@ -109,6 +125,7 @@ Qp* Uar::ring(const Doorbell& doorbell) {
     return nullptr;
   }
   qp->ring(&doorbell);
+  last_rung_ = qp;
   return qp;
 }
 
@@ -121,6 +138,8 @@ Cq* Uar::arm(const ArmDoorbell& doorbell) {
 }
 
 bool Uar::poll() {
+  // The next doorbell is likely for the same QP, whose WQE and record are written before it.
+  if (last_rung_ != nullptr) last_rung_->requester().prefetch();
   const bool rung = qps_.poll<Doorbell>([&](const Doorbell& value) { return ring(value); });
   if (rung) check_plain_registers();
   const bool armed = cqs_.poll<ArmDoorbell>([&](const ArmDoorbell& value) { return arm(value); });
@@ -128,8 +147,9 @@ bool Uar::poll() {
 }
 
 bool Uar::sweep() {
-  const bool qps = qps_.sweep([](UarUser& user) { static_cast<Qp&>(user).ring(nullptr); });
-  const bool cqs = cqs_.sweep([](UarUser& user) { static_cast<Cq&>(user).arm_from_record(); });
+  const bool qps = qps_.sweep([](UarUser& user) { return static_cast<Qp&>(user).ring(nullptr); });
+  const bool cqs =
+      cqs_.sweep([](UarUser& user) { return static_cast<Cq&>(user).arm_from_record(); });
   return qps || cqs;
 }
 

@@ -58,10 +58,14 @@ class Uar : public ListHook<Uar> {
     size_t count = 0;
     size_t left_to_sweep = 0;
     uint64_t doorbells = 0;
+    uint64_t swept_in_vain = 0;
+    uint64_t quiet_steps = 0;
+    uint64_t steps_held_back = 0;
 
     /// Takes the values out of the registers. `find_and_serve` returns the queue that it served.
     template <class Value, class Serve>
     bool poll(Serve find_and_serve);
+    /// `serve` returns whether the queue had news.
     template <class Serve>
     bool sweep(Serve serve);
   };
@@ -75,6 +79,7 @@ class Uar : public ListHook<Uar> {
   Adapter& adapter_;
   Users qps_;
   Users cqs_;
+  Qp* last_rung_ = nullptr;
   std::vector<uint64_t*> plain_registers_;
 };
 

@@ -121,6 +121,7 @@ void Network::notify(uint32_t requester, Packet notice, DropReason reason) {
 }
 
 void Network::note_port_change() {
+  ++engine_.revision;
   any_port_is_down_ = !std::ranges::all_of(engine_.adapters, &Adapter::port_is_up);
 }
 

@@ -25,6 +25,7 @@ class Replies {
   explicit Replies(Qp& qp) : qp_(qp) {}
 
   void clear();
+  bool is_empty() const { return answers_.empty() && !status_; }
   size_t answers_owed() const { return answers_.size(); }
   /// Whether a fatal NAK is on its way out, after which the QP is in error.
   bool is_failing() const { return status_ && status_->violation.has_value(); }

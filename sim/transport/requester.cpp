@@ -81,8 +81,6 @@ void Requester::set_next_psn(Psn psn) {
 }
 
 bool Requester::follow_doorbell(const Doorbell* doorbell) {
-  // Both lines were just written by another core, so let the two misses overlap.
-  if (doorbell != nullptr) queue_.ring.entry(queue_.fetched).prefetch();
   const uint32_t rung_before = queue_.rung;
   if (const Verdict verdict = qp_.adapter().format.follow_doorbell(queue_, doorbell)) {
     qp_.report(*verdict);
@@ -141,24 +139,34 @@ bool Requester::run() {
 
 bool Requester::fetch() {
   if (queue_.fetched == queue_.rung) return false;
-  TaskList& spare = qp_.engine().spare_tasks;
-  if (spare.empty()) spare.emplace_back();
-  tasks_.splice(tasks_.end(), spare, spare.begin());
-  cursor_ = std::prev(tasks_.end());
+  read_next(spare_task());
+  adopt_spare_task();
+  return true;
+}
 
-  Task& task = tasks_.back();
-  const WorkRequest& request = task.request;
+Task& Requester::spare_task() {
+  TaskList& spare = qp_.engine().spare_tasks;
+  return spare.empty() ? spare.emplace_back() : spare.front();
+}
+
+void Requester::read_next(Task& task) {
   task.index = queue_.fetched;
   queue_.fetched += fetch_send_wqe(queue_.ring, task.index, task.request);
   if (is_before(queue_.rung, queue_.fetched)) queue_.rung = queue_.fetched;
-  task.started = false;
+  task.started = task.scatters_to_cqe = false;
   task.timestamp = 0;
   task.fault.reset();
   if (Verdict verdict = decode(task)) fail(task, std::move(*verdict));
-  if (!flushing_) {
-    audit_.on_fetch(task);
-    if (!task.fault && !qp_.engine().faults.is_empty()) inject_fault(task);
-  }
+  if (!flushing_) audit_.on_fetch(task);
+}
+
+void Requester::adopt_spare_task() {
+  TaskList& spare = qp_.engine().spare_tasks;
+  tasks_.splice(tasks_.end(), spare, spare.begin());
+  cursor_ = std::prev(tasks_.end());
+  Task& task = tasks_.back();
+  const WorkRequest& request = task.request;
+  if (!flushing_ && !task.fault && !qp_.engine().faults.is_empty()) inject_fault(task);
 
   task.first_packet = assigned_;
   if (!task.fault && !is_local(request.operation)) {
@@ -168,7 +176,30 @@ bool Requester::fetch() {
   task.scatters_to_cqe = fetches(request.operation) && request.signaled &&
                          request.length <= qp_.config().requester_scatter_size;
   if (Observer* const observer = qp_.engine().observer) observer->on_wqe(qp_, task);
-  return true;
+}
+
+[[gnu::flatten]] uint32_t Requester::take_shortcut() {
+  // The shortcut was opened in RTS, and any other state has closed it.
+  if (!tasks_.empty() || gate_ || audit_.remembers_any() || !shortcut_.is_open()) return 0;
+  Engine& engine = qp_.engine();
+  const uint64_t revision = engine.revision;
+  Task& task = spare_task();
+  uint32_t count = 0;
+  while (queue_.fetched != queue_.rung && count < kPacketsPerTurn && engine.revision == revision) {
+    ++count;
+    read_next(task);
+    if (task.fault || !shortcut_.deliver(task.request, Psn(assigned_))) {
+      adopt_spare_task();
+      break;
+    }
+    acknowledged_ = next_ = sent_ = ++assigned_;
+    ++engine.progress;
+    if (!task.request.signaled) continue;
+    shortcut_.count();
+    write_completion(task, {});
+  }
+  shortcut_.count();
+  return count;
 }
 
 Verdict Requester::decode(Task& task) {
@@ -199,7 +230,9 @@ uint32_t Requester::send_next() {
   if ((state != IBV_QPS_RTS && state != IBV_QPS_SQD) || waits_after_rnr_) return 0;
   if (cursor_ == tasks_.end()) {
     if (state != IBV_QPS_RTS || assigned_ - acknowledged_ >= kPacketsInFlight) return 0;
-    if ((gate_ && gate_->holds(queue_.fetched)) || !fetch()) return 0;
+    if (queue_.fetched == queue_.rung || (gate_ && gate_->holds(queue_.fetched))) return 0;
+    if (const uint32_t count = take_shortcut()) return count;
+    fetch();
     // Let the caller retire it, if it is the oldest.
     if (cursor_->fault) return 1;
   }
@@ -305,7 +338,11 @@ void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& pay
     const bool existed = engine.fabric.owner_of(packet.destination_qp) != MemberId::None;
     on_dropped(packet.psn, existed ? DropReason::PeerDead : DropReason::NoSuchQp, 0);
   } else {
+    const uint64_t revision = engine.revision;
     qp_.check_intact(engine.network.send(lane, packet, payload));
+    if (qp_.service() == Service::Rc && qp_.state() == IBV_QPS_RTS && acknowledged_ == sent_) {
+      shortcut_.open(revision);
+    }
   }
 }
 
@@ -396,22 +433,25 @@ void Requester::complete_oldest(Syndrome syndrome) {
   if (Observer* const observer = qp_.engine().observer) {
     observer->on_wqe_end(qp_, task, syndrome.status);
   }
-  if (request.signaled || syndrome.status != IBV_WC_SUCCESS) {
-    Completion completion{.syndrome = syndrome,
-                          .user_index = qp_.config().user_index,
-                          .wqe_index = static_cast<uint16_t>(task.index),
-                          .opcode = request.opcode,
-                          .byte_count = static_cast<uint32_t>(request.length),
-                          .timestamp = task.timestamp,
-                          .reuses_slot = task.index >= queue_.ring.count};
-    if (task.scatters_to_cqe && !completion.failed()) {
-      completion.scattered = {task.answer.data(), request.length};
-    }
-    qp_.complete(*qp_.config().send_cq, completion);
-  }
+  if (request.signaled || syndrome.status != IBV_WC_SUCCESS) write_completion(task, syndrome);
   if (cursor_ == tasks_.begin()) ++cursor_;
   TaskList& spare = qp_.engine().spare_tasks;
   spare.splice(spare.begin(), tasks_, tasks_.begin());
+}
+
+void Requester::write_completion(const Task& task, Syndrome syndrome) {
+  const WorkRequest& request = task.request;
+  Completion completion{.syndrome = syndrome,
+                        .user_index = qp_.config().user_index,
+                        .wqe_index = static_cast<uint16_t>(task.index),
+                        .opcode = request.opcode,
+                        .byte_count = static_cast<uint32_t>(request.length),
+                        .timestamp = task.timestamp,
+                        .reuses_slot = task.index >= queue_.ring.count};
+  if (task.scatters_to_cqe && !completion.failed()) {
+    completion.scattered = {task.answer.data(), request.length};
+  }
+  qp_.complete(*qp_.config().send_cq, completion);
 }
 
 void Requester::on_software_error() {

@@ -11,6 +11,7 @@
 #include "sim/transport/fetch_gate.hpp"
 #include "sim/transport/mapping.hpp"
 #include "sim/transport/network.hpp"
+#include "sim/transport/shortcut.hpp"
 #include "sim/transport/task.hpp"
 
 namespace hcasim::sim {
@@ -42,10 +43,18 @@ class Requester {
   void publish();
   void discard_tasks();
 
+  /// Starts to load what a doorbell is about to announce.
+  void prefetch() const {
+    queue_.record.prefetch();
+    queue_.ring.entry(queue_.fetched).prefetch();
+  }
   /// Each returns whether there is or was work.
   bool follow_doorbell(const Doorbell* doorbell);
   bool run();
   bool flush();
+
+  /// Runs WQEs for as long as the shortcut takes them, and returns how many it read.
+  uint32_t take_shortcut();
 
   void on_software_error();
   void on_response(const Packet& response, Payload& payload);
@@ -64,6 +73,11 @@ class Requester {
   // Sending
   void note_unannounced(bool was_swept);
   bool fetch();
+  Task& spare_task();
+  void read_next(Task& task);
+  /// Makes the spare task the newest of ours.
+  void adopt_spare_task();
+
   Verdict decode(Task& task);
   void inject_fault(Task& task);
   /// Returns what the step cost, in packets, or 0 if the requester must wait.
@@ -91,6 +105,7 @@ class Requester {
   bool is_finished(const Task& task) const;
   bool retire();
   void complete_oldest(Syndrome syndrome);
+  void write_completion(const Task& task, Syndrome syndrome);
   void fail(Task& task, Violation violation, std::optional<Syndrome> syndrome = {});
 
   // DC
@@ -114,6 +129,7 @@ class Requester {
   Qp& qp_;
   SendQueue queue_;
   SendAudit audit_{qp_, queue_};
+  Shortcut shortcut_{qp_};
   /// Only while pacing is active.
   std::unique_ptr<FetchGate> gate_;
   std::unique_ptr<DcInitiator> dc_;

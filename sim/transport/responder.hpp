@@ -23,6 +23,14 @@ class Responder {
   void set_expected_psn(Psn psn) { expected_ = psn; }
 
   void on_request(Packet& request, Payload& payload);
+  /// Whether a message that begins at `psn` is next, with nothing unfinished or owed before it.
+  bool is_ready_for(Psn psn) const { return psn == expected_ && !message_ && replies_.is_empty(); }
+  /// A message of one packet has been executed and acknowledged.
+  void accept_by_shortcut() {
+    expected_ += 1;
+    awaits_resend_ = false;
+    replies_.count_message();
+  }
   /// Each returns whether there was work.
   bool send_replies();
   bool flush();

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <future>
 #include <set>
+#include <thread>
 
 #include <infiniband/mlx5dv.h>
 
@@ -163,6 +164,16 @@ TEST_P(ManyQps, LoseNoDoorbell) {
 TEST_P(ManyQps, LoseNoDoorbellFromSeveralThreads) {
   add_links(256);
   count_from_threads(4);
+}
+
+// The long search for lost doorbells slows down while one QP is busy, but must not stop.
+TEST_P(ManyQps, LoseNoDoorbellBesideOneThatNeverRests) {
+  add_links(600);
+  const std::jthread busy([&](const std::stop_token& stop) {
+    auto& [requester, responder] = links_.front();
+    while (!stop.stop_requested()) requester.run(increment(requester, responder.buffer));
+  });
+  count_on_each(std::span(links_).last(8), 10);
 }
 
 class SharedRegisters : public ManyQps {};

@@ -202,5 +202,18 @@ TEST_F(GpuDoorbells, AnOverwrittenDoorbellIsNotLostWithoutARecord) {
   EXPECT_THAT(syndromes(), testing::ElementsAre(0, 0));
 }
 
+using WithoutASendQueue = DevxTest;
+
+TEST_F(WithoutASendQueue, ADoorbellIsIgnored) {
+  DevxCq cq = make_cq();
+  DevxQp qp = make_qp(cq.number, {{qpc(0x50, 1), 1}});
+  start(qp, qp.number);
+  qp.next_index = 1;
+  qp.record(1);
+  qp.ring();
+  EXPECT_EQ(cq.poll(), nullptr);
+  EXPECT_EQ(qp.state(), 3U);
+}
+
 }  // namespace
 }  // namespace hcasim::test

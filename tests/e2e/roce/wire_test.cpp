@@ -322,6 +322,45 @@ TEST_P(Counters, SumWhatProcessesHaveSentAndReceivedAndOutlastThem) {
   EXPECT_THAT(counted, ElementsAre(8, words, 0, 8, words));
 }
 
+TEST_P(Counters, AreTheSameForAConnectionsFirstMessageAndForLaterOnes) {
+  using Counts = std::array<uint64_t, 4>;
+  const auto counted = [](const std::function<void()>& traffic) {
+    const auto read = [] {
+      return Counts{counter(device(), "counters/port_xmit_packets"),
+                    counter(device(), "counters/port_xmit_data"),
+                    counter(device(), "counters/port_rcv_data"),
+                    counter(other_device(), "counters/port_rcv_packets")};
+    };
+    const Counts before = read();
+    traffic();
+    Counts counts = read();
+    std::ranges::transform(counts, before, counts.begin(), std::minus());
+    return counts;
+  };
+  Endpoint from(device());
+  Endpoint to(other_device());
+  const auto connect_anew = [&] {
+    from.move_to(IBV_QPS_RESET);
+    to.move_to(IBV_QPS_RESET);
+    connect(from, to);
+  };
+  const Request send = Request::send(from.buffer.sge(0, 101));
+  const Request write = Request::write(from.buffer.sge(0, 1024), to.buffer.remote());
+  for (const Request& request : {send, send.with_immediate(1), write, write.with_immediate(1)}) {
+    // Four, since data is counted in words.
+    const auto send_four = [&](bool as_first) {
+      for (int i = 0; i < 4; ++i) {
+        if (as_first) connect_anew();
+        to.post_receive(to.buffer.sge());
+        ASSERT_TRUE(succeeded(from.run(request)));
+      }
+    };
+    const Counts first = counted([&] { send_four(true); });
+    EXPECT_EQ(first[0], 4U);
+    EXPECT_EQ(counted([&] { send_four(false); }), first);
+  }
+}
+
 TEST(HardwareCounters, CountRequestsAndMissingReceives) {
   const auto all = [] {
     std::vector<uint64_t> values;
