@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-add_executable(hcasim_bench main.cpp measures.cpp scale.cpp table.cpp tools.cpp)
+add_executable(hcasim_bench heap.cpp main.cpp measures.cpp scale.cpp table.cpp tools.cpp)
 target_link_libraries(hcasim_bench PRIVATE
   hcasim_settings hcasim_test_support hcasim_test_server_client
   benchmark::benchmark fmt::fmt Threads::Threads)

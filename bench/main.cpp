@@ -22,6 +22,8 @@ std::vector<Row> rows_of(const std::string& family, Writer writer, const std::st
   std::vector<Row> rows{
       {"doorbell to CQE, 8 B", kMicroseconds, writes(writer, 8, 1), "two-thread round trip",
        thread_round_trip(), 1.5},
+      {"doorbell to CQE, 8 B", kMicroseconds, writes(writer, 8, 1), "bare two-thread ring",
+       writes(Writer::Bare, 8, 1), std::nullopt},
       {"WQE rate, 8 B", kMillionsPerSecond, writes(writer, 8, 64), "UCX over shared memory",
        ucx_stream("sm", 8), 1},
       {"WQE rate, 8 B", kMillionsPerSecond, writes(writer, 8, 64), "bare two-thread ring",
@@ -42,8 +44,8 @@ std::vector<Row> rows_of(const std::string& family, Writer writer, const std::st
        connecting_qps(device, 10'000), 12},
       {"registering 100,000 regions", kMilliseconds, registering_regions(device, 100'000), "10,000",
        registering_regions(device, 10'000), 12},
-      {"heap for a QP", kKibibytes, heap_per_qp(device, 10'000), "allowance",
-       allowance("qp_heap", 2048), 1},
+      {"our memory for a QP", kKibibytes, memory_per_qp(device, 10'000), "allowance",
+       allowance("qp_memory", 2048), 1},
       {"idle with 1,000 QPs", kPercent, idle_load(device, 1000), "a spinning thread",
        spinning_load(), 0.02}};
   for (Row& row : rows) row.title = family + " " + row.title;

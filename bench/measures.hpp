@@ -42,8 +42,8 @@ Measure memory_copy(size_t bytes);
 /// The time to create and connect `count` QPs, or to register that many regions.
 Measure connecting_qps(std::string_view device, size_t count);
 Measure registering_regions(std::string_view device, size_t count);
-/// Bytes of heap for each of `count` connected QPs, the provider's own included.
-Measure heap_per_qp(std::string_view device, size_t count);
+/// Bytes of the simulator's own memory for each of `count` connected QPs.
+Measure memory_per_qp(std::string_view device, size_t count);
 /// This process's share of a core, while it sleeps with connected QPs or spins with none.
 Measure idle_load(std::string_view device, size_t qps);
 Measure spinning_load();

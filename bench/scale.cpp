@@ -27,10 +27,26 @@ double load_during(const std::function<void()>& wait) {
   return double(std::clock() - used) / CLOCKS_PER_SEC / seconds_since(start);
 }
 
+/// A short run would get memory that an earlier one has faulted in, and would mostly miss the
+/// machine's slow spells. So each starts with a trimmed heap, and a sample is as many as make up
+/// the longest.
+Measure scaled(const std::string& name, size_t count, const std::function<double()>& run) {
+  constexpr size_t kObjectsPerSample = 100'000;
+  return figure_of(fmt::format("{}_{}", name, count), 3, [=] {
+    const size_t runs = std::max<size_t>(kObjectsPerSample / count, 1);
+    double seconds = 0;
+    for (size_t i = 0; i < runs; ++i) {
+      malloc_trim(0);
+      seconds += run();
+    }
+    return seconds / double(runs);
+  });
+}
+
 }  // namespace
 
 Measure connecting_qps(std::string_view device, size_t count) {
-  return figure_of(fmt::format("{}/connect_{}", device, count), 3, [=, name = std::string(device)] {
+  return scaled(fmt::format("{}/connect", device), count, [=, name = std::string(device)] {
     const test::Context context(name);
     const Clock::time_point start = Clock::now();
     const IdleQps qps(context.pd(), count);
@@ -39,28 +55,17 @@ Measure connecting_qps(std::string_view device, size_t count) {
 }
 
 Measure registering_regions(std::string_view device, size_t count) {
-  return figure_of(
-      fmt::format("{}/register_{}", device, count), 5, [=, name = std::string(device)] {
-        const test::Context context(name);
-        std::vector<std::array<char, 64>> memory(count);
-        std::vector<test::Owned<ibv_mr>> regions;
-        regions.reserve(count);
-        const Clock::time_point start = Clock::now();
-        for (auto& piece : memory) {
-          regions.push_back(test::own(ibv_reg_mr(context.pd(), piece.data(), piece.size(),
-                                                 unsigned{IBV_ACCESS_LOCAL_WRITE})));
-        }
-        return seconds_since(start);
-      });
-}
-
-Measure heap_per_qp(std::string_view device, size_t count) {
-  return figure_of(fmt::format("{}/heap_per_qp", device), 3, [=, name = std::string(device)] {
-    const auto in_use = [] { return double(mallinfo2().uordblks + mallinfo2().hblkhd); };
+  return scaled(fmt::format("{}/register", device), count, [=, name = std::string(device)] {
     const test::Context context(name);
-    const double before = in_use();
-    const IdleQps qps(context.pd(), count);
-    return (in_use() - before) / double(count);
+    std::vector<std::array<char, 64>> memory(count);
+    std::vector<test::Owned<ibv_mr>> regions;
+    regions.reserve(count);
+    const Clock::time_point start = Clock::now();
+    for (auto& piece : memory) {
+      regions.push_back(test::own(
+          ibv_reg_mr(context.pd(), piece.data(), piece.size(), unsigned{IBV_ACCESS_LOCAL_WRITE})));
+    }
+    return seconds_since(start);
   });
 }
 

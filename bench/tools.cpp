@@ -105,9 +105,11 @@ Measure ucx_stream(const std::string& transport, size_t bytes) {
 }
 
 Measure command_time(const std::vector<std::string>& command, bool simulated) {
-  const test::Arguments starter = simulated
-                                      ? test::Arguments{HCASIM_LAUNCHER, "run", "--private", "--"}
-                                      : test::Arguments{"env"};
+  // The device is the default one, in place of the six that this process has.
+  const test::Arguments starter =
+      simulated
+          ? test::Arguments{HCASIM_LAUNCHER, "run", "--private", "--device", "connectx6", "--"}
+          : test::Arguments{"env"};
   return figure_of(fmt::format("{}/{}", simulated ? "hcasim_run" : "env", command[0]), 0, [=] {
     const auto start = std::chrono::steady_clock::now();
     // With no adapter, a tool may well end with an error.
