@@ -34,7 +34,13 @@ Context::~Context() {
 Status Context::verbs_ioctl(void* header) {
   const Runtime::Session session(*runtime_);
   HCASIM_TRY(call, Call::read(*this, header));
-  return dispatch(call);
+  Status status = dispatch(call);
+  const Error& error = status.error();
+  if (error.code == ENOMEM && !error.why.empty() && error.why != last_shortage_) {
+    last_shortage_ = error.why;
+    print_error(text("{}: {}", adapter().identity.name, error.why));
+  }
+  return status;
 }
 
 Status Context::verbs_ioctl_in_child(void* header) {

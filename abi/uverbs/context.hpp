@@ -72,6 +72,7 @@ class Context final : public OpenFile, sim::EventSink {
   sim::SharedFile pages_;
   Provider provider_;
   bool provider_is_new_ = false;
+  std::string last_shortage_;
   std::shared_ptr<EventQueue> async_events_;
   std::unique_ptr<Vendor> vendor_;
   ObjectTable objects_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "sim/base/result.hpp"
+#include "sim/base/text.hpp"
 
 namespace hcasim::abi {
 
@@ -30,7 +31,8 @@ class Quota {
   }
 
   Status take(uint32_t& used, uint32_t limit) {
-    if (used >= limit) return Error{ENOMEM};
+    if (used >= limit)
+      return Error{ENOMEM, text("it has {} such objects, which is the limit", limit)};
     used_ = &++used;
     return {};
   }
