@@ -124,7 +124,8 @@ std::vector<sim::QueueStatus> Process::queues() const {
        ++i) {
     if (queue.kind != sim::QueueStatus::Kind::Free) queues.push_back(queue);
   }
-  std::ranges::stable_sort(queues, {}, &sim::QueueStatus::number);
+  // Not stable_sort, whose buffer would be short of their alignment.
+  std::ranges::sort(queues, {}, &sim::QueueStatus::number);
   return queues;
 }
 
