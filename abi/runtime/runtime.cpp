@@ -41,6 +41,8 @@ bool Runtime::stop(void (*then)(Simulator&)) {
     if (read_host_clock() > deadline) return false;
     std::this_thread::sleep_for(20us);
   }
+  // All of them, however many QPs share a page.
+  engine_.notice_doorbells();
   settle();
   then(simulator_);
   return true;

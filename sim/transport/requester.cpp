@@ -178,6 +178,15 @@ void Requester::adopt_spare_task() {
   if (Observer* const observer = qp_.engine().observer) observer->on_wqe(qp_, task);
 }
 
+bool Requester::deliver_by_shortcut(const Task& task) try {
+  return shortcut_.deliver(task.request, Psn(assigned_));
+} catch (const std::bad_alloc&) {
+  // If the peer has taken the message, it acknowledges it again as a duplicate.
+  adopt_spare_task();
+  qp_.engine().scheduler.run_soon(qp_);
+  throw;
+}
+
 [[gnu::flatten]] uint32_t Requester::take_shortcut() {
   // The shortcut was opened in RTS, and any other state has closed it.
   if (!tasks_.empty() || gate_ || audit_.remembers_any() || !shortcut_.is_open()) return 0;
@@ -188,7 +197,7 @@ void Requester::adopt_spare_task() {
   while (queue_.fetched != queue_.rung && count < kPacketsPerTurn && engine.revision == revision) {
     ++count;
     read_next(task);
-    if (task.fault || !shortcut_.deliver(task.request, Psn(assigned_))) {
+    if (task.fault || !deliver_by_shortcut(task)) {
       adopt_spare_task();
       break;
     }

@@ -77,6 +77,7 @@ class Requester {
   void read_next(Task& task);
   /// Makes the spare task the newest of ours.
   void adopt_spare_task();
+  bool deliver_by_shortcut(const Task& task);
 
   Verdict decode(Task& task);
   void inject_fault(Task& task);

@@ -40,6 +40,7 @@ bool Shortcut::deliver(const WorkRequest& request, Psn psn) {
       !peer_->responder().is_ready_for(psn)) {
     return false;
   }
+  if (is_write && !(peer_->attributes().access & IBV_ACCESS_REMOTE_WRITE)) return false;
   const Bytes data = gather(request);
   if (data.empty()) return false;
   if (!is_write || request.extra == Extra::Immediate) return receive(request, data);
@@ -57,7 +58,6 @@ Bytes Shortcut::gather(const WorkRequest& request) const {
 }
 
 bool Shortcut::write(const WorkRequest& request, Bytes data) const {
-  if (!(peer_->attributes().access & IBV_ACCESS_REMOTE_WRITE)) return false;
   const KeyUse use{request.rkey, request.remote_address, static_cast<uint32_t>(data.size()),
                    IBV_ACCESS_REMOTE_WRITE};
   const auto [target, length] =

@@ -58,7 +58,10 @@ TEST_P(Established, SeesARightTakenFromTheQp) {
   ASSERT_EQ(modify(responder_, {.qp_state = IBV_QPS_RTS}, IBV_QP_STATE | IBV_QP_ACCESS_FLAGS), 0);
   ASSERT_TRUE(delivers(requester_, responder_));
   remote_.clear();
-  expect_refused(write_at(pair_, 0), IBV_WC_REM_INV_REQ_ERR);
+  responder_.post_receive({}, 1);
+  expect_refused(write_at(pair_, 0).with_immediate(1), IBV_WC_REM_INV_REQ_ERR);
+  EXPECT_TRUE(flushes_receives(responder_, 1, 1));
+  EXPECT_EQ(next_event(responder_.context()).type, IBV_EVENT_QP_REQ_ERR);
 }
 
 TEST_P(Established, SeesARegionGo) {
