@@ -25,6 +25,8 @@ endif()
 if(HCASIM_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(HCASIM_BUILD_TESTS AND NOT HCASIM_SANITIZER)
   add_subdirectory(bench)
 endif()
 

@@ -43,9 +43,13 @@ target_include_directories(hcasim PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Each hook is defined under its own name, which these macros would have libc's headers change.
 target_compile_options(hcasim PRIVATE -U_FORTIFY_SOURCE -U_FILE_OFFSET_BITS -U_TIME_BITS)
+# A null pointer is passed on as it came, for the kernel to refuse.
+target_compile_options(hcasim PRIVATE -fno-sanitize=nonnull-attribute)
 target_link_options(hcasim PRIVATE
   # Binding at load keeps the dynamic linker, and the stack it needs, out of signal handlers.
-  LINKER:-z,now LINKER:-z,nodelete LINKER:--no-undefined LINKER:--as-needed
+  LINKER:-z,now LINKER:-z,nodelete LINKER:--as-needed
+  # Clang leaves a sanitizer's runtime to the program.
+  $<$<NOT:$<BOOL:${HCASIM_SANITIZER}>>:LINKER:--no-undefined>
   "-Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 # A program calls nothing of ours by name, so --as-needed would drop the library.
 target_link_options(hcasim INTERFACE

@@ -64,6 +64,14 @@ void allow_address_sanitizer() {
   setenv("ASAN_OPTIONS", extended.c_str(), 1);
 }
 
+/// Only where our own library is instrumented. The leaks of other programs are not ours to report.
+void export_sanitizer_runtime(std::string_view runtime) {
+  const std::string preload = variable("LD_PRELOAD");
+  if (runtime.empty() || preload.starts_with(runtime)) return;
+  setenv("LD_PRELOAD", text("{}:{}", runtime, preload).c_str(), 1);
+  setenv("LSAN_OPTIONS", "detect_leaks=0", 1);
+}
+
 }  // namespace
 
 Status export_preload(const fs::path& scratch) {
@@ -71,6 +79,7 @@ Status export_preload(const fs::path& scratch) {
   HCASIM_TRY(path, preloadable_path(library, scratch));
   setenv("LD_PRELOAD", with_library(variable("LD_PRELOAD"), path).c_str(), 1);
   allow_address_sanitizer();
+  export_sanitizer_runtime(HCASIM_SANITIZER_RUNTIME);
   return {};
 }
 

@@ -12,6 +12,7 @@ option(HCASIM_BUILD_FUZZERS "Build the fuzz targets, and instrument everything f
 option(HCASIM_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(HCASIM_UNITY_BUILD "Compile each folder as one unit" ON)
 option(HCASIM_WERROR "Treat compiler warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+set(HCASIM_SANITIZER "" CACHE STRING "Instrument everything: address (with undefined) or thread")
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -27,6 +28,8 @@ endif()
 
 if(HCASIM_BUILD_FUZZERS)
   include(cmake/Fuzzing.cmake)
+elseif(HCASIM_SANITIZER)
+  include(cmake/Sanitizers.cmake)
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
