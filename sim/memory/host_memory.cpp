@@ -75,8 +75,9 @@ __attribute__((no_sanitize("address", "thread", "undefined"))) void touch(std::b
 bool populate(uint64_t first, uint64_t end, bool writable) {
   constexpr int kPopulateRead = 22;
   constexpr int kPopulateWrite = 23;
-  static const bool kernel_populates = madvise(nullptr, 0, kPopulateRead) == 0;
-  // Kernels before 5.14 cannot populate on request.
+  // Kernels before 5.14 refuse the advice, and qemu-user accepts any without following it.
+  static const bool kernel_populates =
+      madvise(nullptr, page_size(), kPopulateRead) != 0 && errno == ENOMEM;
   if (!kernel_populates) {
     return fault_in(reinterpret_cast<std::byte*>(first), end - first, writable) == end - first;
   }
