@@ -1,43 +1,24 @@
 #include "sim/transport/framing.hpp"
 
-#include <netinet/in.h>
-
 #include <algorithm>
 
 #include <boost/crc.hpp>
 
+#include "sim/ethernet/frame.hpp"
+#include "sim/ethernet/layout.hpp"
+
 namespace hcasim::sim {
 namespace {
 
+using ethernet::Ipv4Header;
+using ethernet::UdpHeader;
+
 constexpr uint16_t kRoceV1EtherType = 0x8915;
-constexpr uint16_t kIpv4EtherType = 0x0800;
-constexpr uint16_t kIpv6EtherType = 0x86dd;
 constexpr uint16_t kRoceV2Port = 4791;
 
 constexpr uint32_t kLocalRouteSize = 8;
-constexpr uint32_t kEthernetHeaderSize = 14;
 constexpr uint32_t kBaseHeaderSize = 12;
 constexpr uint32_t kChecksumSize = 4;
-
-struct Ipv4Header {
-  uint8_t version_and_size = 0x45;
-  uint8_t type_of_service;
-  Be16 length;
-  Be16 id = 0;
-  Be16 dont_fragment = 0x4000;
-  uint8_t time_to_live;
-  uint8_t protocol = IPPROTO_UDP;
-  Be16 checksum = 0;
-  Be32 source;
-  Be32 destination;
-};
-
-struct UdpHeader {
-  Be16 source_port;
-  Be16 destination_port;
-  Be16 length;
-  Be16 checksum;
-};
 
 /// Where a packet lies in its message.
 struct Place {
@@ -48,14 +29,6 @@ struct Place {
 template <class T>
 Bytes bytes_in(const T& value) {
   return std::as_bytes(std::span(&value, 1));
-}
-
-/// `bytes` are of an even number.
-uint16_t internet_checksum(Bytes bytes, uint32_t sum = 0) {
-  ByteReader reader(bytes);
-  for (Be16 word; reader.take(word);) sum += word.get();
-  while (sum > 0xffff) sum = (sum & 0xffff) + (sum >> 16);
-  return ~sum;
 }
 
 uint8_t operation_code(const Packet& packet, Place place) {
@@ -130,19 +103,23 @@ HeaderRoom network_header(const Packet& packet, uint16_t length) {
   const NetworkHeader network = network_of(packet);
   HeaderRoom room{};
   if (network == NetworkHeader::Ipv4) {
+    constexpr uint16_t kDontFragment = 0x4000;
     Ipv4Header header{
+        .version_and_words = 0x45,
         .type_of_service = static_cast<uint8_t>(route.version_class_flow_label.get() >> 20),
         .length = static_cast<uint16_t>(sizeof header + sizeof(UdpHeader) + length),
+        .flags_and_offset = kDontFragment,
         .time_to_live = route.hop_limit,
+        .protocol = ethernet::kUdp,
         .source = to_ipv4(route.source_gid),
         .destination = to_ipv4(route.dgid)};
-    header.checksum = internet_checksum(bytes_in(header));
+    header.checksum = ~ethernet::internet_sum(bytes_in(header));
     std::memcpy(&room[room.size() - sizeof header], &header, sizeof header);
     return room;
   }
   const bool is_udp = network == NetworkHeader::Ipv6;
   route.payload_length = length + (is_udp ? sizeof(UdpHeader) : 0);
-  if (is_udp) route.next_header = IPPROTO_UDP;
+  if (is_udp) route.next_header = ethernet::kUdp;
   std::memcpy(room.data(), &route, sizeof route);
   return room;
 }
@@ -170,16 +147,6 @@ uint32_t invariant_crc(NetworkHeader network, Bytes from_network_header, size_t 
   crc.process_bytes(headers.data(), kLocalRouteSize + size);
   crc.process_bytes(from_network_header.data() + size, from_network_header.size() - size);
   return crc.checksum();
-}
-
-/// IPv4 lets RoCE leave it out, and IPv6 does not.
-void set_udp_checksum(std::span<std::byte> ipv6) {
-  const size_t length = ipv6.size() - sizeof(GlobalRouteHeader);
-  const uint16_t sum = internet_checksum(ipv6.subspan(offsetof(GlobalRouteHeader, source_gid)),
-                                         length + IPPROTO_UDP);
-  const Be16 field = sum != 0 ? sum : 0xffff;
-  std::memcpy(&ipv6[sizeof(GlobalRouteHeader) + offsetof(UdpHeader, checksum)], &field,
-              sizeof field);
 }
 
 Packet as_roce(Packet packet) {
@@ -229,10 +196,10 @@ std::vector<std::byte> frame_of(const Packet& run, Bytes payload, uint32_t index
   put(packet.roce.source_mac);
   const HeaderRoom room = network_header(packet, length);
   if (network == NetworkHeader::Ipv4) {
-    put(Be16(kIpv4EtherType));
+    put(Be16(ethernet::kIpv4));
     append(Bytes(room).last(sizeof(Ipv4Header)));
   } else {
-    put(Be16(network == NetworkHeader::Ipv6 ? kIpv6EtherType : kRoceV1EtherType));
+    put(Be16(network == NetworkHeader::Ipv6 ? ethernet::kIpv6 : kRoceV1EtherType));
     append(room);
   }
   if (network != NetworkHeader::RoceV1) {
@@ -244,7 +211,7 @@ std::vector<std::byte> frame_of(const Packet& run, Bytes payload, uint32_t index
   const bool solicits = place.last && run.has(Packet::kSolicited);
   const bool wants_ack = place.last && is_request(run.kind) && is_reliable(run.service);
   const uint32_t opcode = service_code(run.service) | operation_code(run, place);
-  const size_t base_header = frame.size() - kEthernetHeaderSize;
+  const size_t base_header = frame.size() - ethernet::kHeaderSize;
   put(Be32(opcode << 24 | uint32_t{solicits} << 23 | kMigrated | padding << 20 |
            (run.has(Packet::kInvalidPkey) ? 0 : kDefaultPkey)));
   put(Be32(run.destination_qp));
@@ -253,10 +220,10 @@ std::vector<std::byte> frame_of(const Packet& run, Bytes payload, uint32_t index
   append(payload);
   frame.resize(frame.size() + padding);
 
-  const Bytes covered = Bytes(frame).subspan(kEthernetHeaderSize);
+  const Bytes covered = Bytes(frame).subspan(ethernet::kHeaderSize);
   put(boost::endian::native_to_little(invariant_crc(network, covered, base_header)));
-  if (network == NetworkHeader::Ipv6)
-    set_udp_checksum(std::span(frame).subspan(kEthernetHeaderSize));
+  // IPv4 lets RoCE leave UDP's checksum out, and IPv6 does not.
+  ethernet::fill_checksums(frame, /*network=*/false, /*transport=*/network == NetworkHeader::Ipv6);
   return frame;
 }
 
