@@ -16,6 +16,8 @@ constexpr Mac kBroadcast{0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 
 }  // namespace
 
+Switch::Switch(Engine& engine) : engine_(engine), delayed_(engine.scheduler, engine.time) {}
+
 Switch& Switch::of(Engine& engine) { return engine.channels.part<Switch>(); }
 
 void Switch::add(const Adapter& adapter, Direction direction, const FlowRule& rule) {
@@ -40,7 +42,7 @@ const FlowRule* Switch::twin_of(const Adapter& adapter, Direction direction,
 
 bool Switch::has_room() {
   listeners_ = engine_.fabric.listeners(kChannel);
-  return held_bytes_ < kCapacity && std::ranges::all_of(listeners_, [&](MemberId member) {
+  return delayed_.held_bytes() < kCapacity && std::ranges::all_of(listeners_, [&](MemberId member) {
            constexpr size_t kSize = Fabric::kGuaranteedRecordSize;
            const auto trial =
                engine_.fabric.reserve(member, kSize, kSize, Fabric::WhenFull::KeepIfStopped);
@@ -75,29 +77,14 @@ void Switch::on_message(MemberId from, Bytes message) {
   Origin origin{};
   // Nothing holds up the senders of other processes when delayed frames have filled our buffer.
   if (reader.take(origin) && origin.port <= UINT16_MAX && reader.remaining() >= kShortestFrame &&
-      reader.remaining() <= kLongestFrame && held_bytes_ < 2 * kCapacity) {
+      reader.remaining() <= kLongestFrame && delayed_.held_bytes() < 2 * kCapacity) {
     cross(from, origin, reader.rest());
   }
 }
 
-void Switch::carry(LaneId lane_id, Nanos time, Bytes frame, Arrival arrive) {
-  if (time <= engine_.time.now() && !lanes_.contains(lane_id)) return arrive(frame);
-  Lane& lane = lanes_[lane_id];
-  lane = {std::max(time, lane.last_arrival), lane.held + 1};
-  held_.emplace(lane.last_arrival, Held{lane_id, {frame.begin(), frame.end()}, std::move(arrive)});
-  held_bytes_ += sizeof(Held) + frame.size();
-  engine_.scheduler.start_timer(*this, held_.begin()->first);
-}
-
-void Switch::on_timer() {
-  const Nanos now = engine_.time.now();
-  while (!held_.empty() && held_.begin()->first <= now) {
-    const Held held = std::move(held_.extract(held_.begin()).mapped());
-    held_bytes_ -= sizeof held + held.frame.size();
-    if (--lanes_[held.lane].held == 0) lanes_.erase(held.lane);
-    held.arrive(held.frame);
-  }
-  if (!held_.empty()) engine_.scheduler.start_timer(*this, held_.begin()->first);
+void Switch::carry(LaneId lane, Nanos time, Bytes frame, Arrival arrive) {
+  if (time <= engine_.time.now() && !delayed_.holds(lane)) return arrive(frame);
+  delayed_.hold(lane, time, Frame(frame.begin(), frame.end()), std::move(arrive));
 }
 
 void Switch::cross(MemberId from, const Origin& origin, Bytes frame) {
@@ -161,7 +148,7 @@ void Switch::hand_over(const FlowTable::Match& match, const Headers& headers, By
   }
   const Fault* const fault =
       engine_.faults.is_empty() ? nullptr : engine_.faults.hits_packet(*queue);
-  if (fault == nullptr && lanes_.empty()) return receive(*queue, frame, reception);
+  if (fault == nullptr && delayed_.empty()) return receive(*queue, frame, reception);
   if (fault != nullptr && fault->kind != Fault::Kind::Delay) return;
 
   const Nanos time = fault != nullptr ? engine_.time.now() + fault->delay : Nanos{};

@@ -6,6 +6,7 @@
 #include "sim/base/profile.hpp"
 #include "sim/channels.hpp"
 #include "sim/ethernet/queues.hpp"
+#include "sim/faults/delay_line.hpp"
 
 namespace hcasim::sim {
 
@@ -21,13 +22,13 @@ inline constexpr size_t kLongestFrame = kHeaderSize + kTagSize + kEthernetMtu;
 ///
 /// A frame goes to every process that has a flow rule, since only that process knows its rules.
 /// There it enters the port whose MAC it names or, if no port has that MAC, all but its sender's.
-class Switch final : public Channels::Part, public Job {
+class Switch final : public Channels::Part {
  public:
   static constexpr Channel kChannel = Channel::Frames;
 
   enum class Direction : uint8_t { Ingress, Egress };
 
-  explicit Switch(Engine& engine) : engine_(engine) {}
+  explicit Switch(Engine& engine);
   static Switch& of(Engine& engine);
 
   void add(const Adapter& adapter, Direction direction, const FlowRule& rule);
@@ -40,9 +41,6 @@ class Switch final : public Channels::Part, public Job {
   void send(const Qp& sender, Bytes frame);
   void on_message(MemberId from, Bytes message) override;
 
-  bool run() override { return false; }
-  void on_timer() override;
-
  private:
   static constexpr size_t kCapacity = size_t{8} << 20;
 
@@ -53,16 +51,7 @@ class Switch final : public Channels::Part, public Job {
   /// Frames keep their order from one port, and to one queue.
   enum class LaneKind : uint8_t { FromPort, ToQueue };
   using LaneId = std::pair<LaneKind, uint32_t>;
-  struct Lane {
-    Nanos last_arrival{};
-    size_t held = 0;
-  };
   using Arrival = std::function<void(Bytes)>;
-  struct Held {
-    LaneId lane;
-    Frame frame;
-    Arrival arrive;
-  };
 
   /// Calls `arrive` at `time`, which may be now.
   void carry(LaneId lane, Nanos time, Bytes frame, Arrival arrive);
@@ -79,9 +68,7 @@ class Switch final : public Channels::Part, public Job {
   /// The other processes with rules, as `has_room` found them.
   std::vector<MemberId> listeners_;
 
-  std::multimap<Nanos, Held> held_;
-  std::map<LaneId, Lane> lanes_;
-  size_t held_bytes_ = 0;
+  DelayLine<LaneId, Arrival> delayed_;
 };
 
 }  // namespace ethernet

@@ -5,8 +5,10 @@
 
 namespace hcasim::sim {
 
+Wire::Wire(Engine& engine) : engine_(engine), delayed_(engine.scheduler, engine.time) {}
+
 bool Wire::is_in_use() const {
-  return engine_.pacing.is_active() || !held_.empty() ||
+  return engine_.pacing.is_active() || !delayed_.empty() ||
          (!engine_.faults.is_empty() && engine_.faults.concerns_packets());
 }
 
@@ -49,32 +51,19 @@ void Wire::hold(MemberId from, Packet& packet, Payload& payload, Nanos delay) {
   const uint32_t gbps = source != nullptr ? source->profile().link_gbps : 0;
   const Nanos arrival =
       engine_.pacing.arrival_time(now, packet.source_lid, gbps, payload.size()) + delay;
-  if (arrival <= now && !destinations_.contains(packet.destination_qp)) {
+  if (arrival <= now && !delayed_.holds(packet.destination_qp)) {
     return engine_.network.arrive(from, packet, payload);
   }
 
-  Held held{from, packet, std::vector<std::byte>(payload.size())};
-  const bool intact = Payload(held.payload).copy_from(payload);
+  std::vector<std::byte> bytes(payload.size());
+  const bool intact = Payload(bytes).copy_from(payload);
   if (const Qp* const sender = engine_.qps.find(packet.source_qp)) sender->check_intact(intact);
-  held_bytes_ += sizeof held + payload.size();
-  Destination& destination = destinations_[packet.destination_qp];
-  destination = {std::max(arrival, destination.last_arrival), destination.held + 1};
-  held_.emplace(destination.last_arrival, std::move(held));
-  engine_.scheduler.start_timer(*this, held_.begin()->first);
+  delayed_.hold(packet.destination_qp, arrival, std::move(bytes), {engine_.network, from, packet});
 }
 
-void Wire::on_timer() {
-  const Nanos now = engine_.time.now();
-  while (!held_.empty() && held_.begin()->first <= now) {
-    Held held = std::move(held_.extract(held_.begin()).mapped());
-    held_bytes_ -= sizeof held + held.payload.size();
-    if (--destinations_[held.packet.destination_qp].held == 0) {
-      destinations_.erase(held.packet.destination_qp);
-    }
-    Payload payload(held.payload);
-    engine_.network.arrive(held.from, held.packet, payload);
-  }
-  if (!held_.empty()) engine_.scheduler.start_timer(*this, held_.begin()->first);
+void Wire::Arrival::operator()(Bytes bytes) {
+  Payload payload(bytes);
+  network.arrive(from, packet, payload);
 }
 
 }  // namespace hcasim::sim
