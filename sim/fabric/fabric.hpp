@@ -84,10 +84,6 @@ class Fabric {
   virtual void listen(Channel channel, bool listening) = 0;
   /// The other members that listen. Some may be dead.
   virtual std::vector<MemberId> listeners(Channel channel) const = 0;
-  void listen_to_multicast(bool listening) { listen(Channel::Multicast, listening); }
-  virtual std::vector<MemberId> multicast_listeners() const {
-    return listeners(Channel::Multicast);
-  }
 
   /// The ports that members have announced. sim/transport/neighbours.hpp has the look-ups.
   virtual std::optional<Port> port_at(uint16_t lid) const = 0;

@@ -25,18 +25,18 @@ Status Multicast::attach(Qp& qp, const Group& group) {
     return Error{ENOMEM, "the multicast group is full"};
   }
   members.push_back(&qp);
-  engine_.fabric.listen_to_multicast(true);
+  engine_.fabric.listen(Channel::Multicast, true);
   return {};
 }
 
 void Multicast::detach(Qp& qp, const Group& group) {
   std::erase(members_[group], &qp);
   if (members_[group].empty()) members_.erase(group);
-  engine_.fabric.listen_to_multicast(!members_.empty());
+  engine_.fabric.listen(Channel::Multicast, !members_.empty());
 }
 
 void Multicast::send(Packet& packet, Payload& payload) {
-  for (const MemberId member : engine_.fabric.multicast_listeners()) {
+  for (const MemberId member : engine_.fabric.listeners(Channel::Multicast)) {
     engine_.network.post(member, packet, payload);
   }
   deliver(packet, payload);

@@ -26,7 +26,11 @@ class FakeFabric final : public LocalFabric {
 
   bool is_alive(MemberId member) override { return member == self() || link != Link::Dead; }
   bool has_unread(MemberId /*member*/) override { return link == Link::Full; }
-  std::vector<MemberId> multicast_listeners() const override { return {kPeer}; }
+
+  std::vector<MemberId> listeners(Channel channel) const override {
+    if (channel != Channel::Multicast) return {};
+    return {kPeer};
+  }
 
   MemberId owner_of(uint32_t number) const override {
     if (number - kPeerNumber < kBlockSize) return kPeer;

@@ -111,7 +111,8 @@ TEST_P(CmTools, UdaddyTradesDatagrams) {
 
 TEST_P(CmTools, MckeyReachesItsGroup) {
   const Process receiver(launched(kServerIp, {"mckey", "-m", "239.0.0.7"}));
-  eventually([&] { return !fabric_->multicast_listeners().empty() || !receiver.running(); });
+  eventually(
+      [&] { return !fabric_->listeners(sim::Channel::Multicast).empty() || !receiver.running(); });
   exchange_.client =
       run(launched("10.0.0.2", {"mckey", "-m", "239.0.0.7", "-b", "10.0.0.2", "-s"}));
   exchange_.server = receiver.wait();

@@ -403,14 +403,14 @@ TEST_F(Claims, AnExclusiveOneNamesItsMemberAndEndsWithTheProcess) {
 TEST_F(Claims, MulticastListenersAreTheOthersThatStillListen) {
   const Member member = join();
   Member other = join();
-  member->listen_to_multicast(true);
-  other->listen_to_multicast(true);
-  EXPECT_THAT(member->multicast_listeners(), ElementsAre(other->self()));
-  member->listen_to_multicast(false);
-  EXPECT_THAT(other->multicast_listeners(), IsEmpty());
+  member->listen(sim::Channel::Multicast, true);
+  other->listen(sim::Channel::Multicast, true);
+  EXPECT_THAT(member->listeners(sim::Channel::Multicast), ElementsAre(other->self()));
+  member->listen(sim::Channel::Multicast, false);
+  EXPECT_THAT(other->listeners(sim::Channel::Multicast), IsEmpty());
   other.reset();
   other = join();
-  EXPECT_THAT(member->multicast_listeners(), IsEmpty());
+  EXPECT_THAT(member->listeners(sim::Channel::Multicast), IsEmpty());
 }
 
 }  // namespace
