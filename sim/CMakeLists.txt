@@ -20,6 +20,7 @@ add_library(hcasim_sim STATIC
   memory/fault_guard.cpp
   memory/host_memory.cpp
   memory/key_changes.cpp
+  memory/key_layout.cpp
   memory/keys.cpp
   memory/payload.cpp
   memory/ring_arena.cpp

@@ -1,4 +1,5 @@
-// What each kind of queue writes into its QueueStatus: what is fixed once, and the rest as it goes.
+// What each kind of queue shows of itself: in its QueueStatus and, where one event is for both, to
+// the observer.
 
 #include <bit>
 
@@ -25,19 +26,17 @@ void Qp::open_status() {
   if (config_.srq != nullptr) status_->srq = config_.srq->number();
 }
 
-void Qp::set_state(ibv_qp_state state) {
-  const bool is_new = std::exchange(state_, state) != state;
-  ++engine().revision;
+void Qp::note_state(bool is_new) {
   // A stand-in has no states of its own to tell of.
   if (Observer* const observer = engine().observer;
       observer && is_new && engine().qps.find(number()) == this) {
     observer->on_state(*this);
   }
   if (!status_) return;
-  status_->state = state;
+  status_->state = state_;
   status_->peer_qp = attributes_.remote_qp;
   status_->peer_lid = attributes_.path.dlid;
-  if (state != IBV_QPS_RESET) return;
+  if (state_ != IBV_QPS_RESET) return;
   status_->last_doorbell = status_->device_index = status_->lacks_receive = 0;
   requester_.publish();
 }
@@ -82,13 +81,6 @@ SendWait Requester::current_wait() const {
       return SendWait::EarlierWqes;
   }
   return SendWait::Link;
-}
-
-void Requester::discard_tasks() {
-  if (Observer* const observer = qp_.engine().observer) {
-    for (const Task& task : tasks_) observer->on_wqe_end(qp_, task, std::nullopt);
-  }
-  qp_.engine().spare_tasks.splice(qp_.engine().spare_tasks.begin(), tasks_);
 }
 
 void Inbox::note_claim() const {

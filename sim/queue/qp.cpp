@@ -58,6 +58,11 @@ void Qp::move_to(ibv_qp_state state) {
   set_state(state);
 }
 
+void Qp::set_state(ibv_qp_state state) {
+  ++engine().revision;
+  note_state(std::exchange(state_, state) != state);
+}
+
 void Qp::enter_error() {
   set_state(IBV_QPS_ERR);
   engine().scheduler.run_soon(*this);

@@ -143,8 +143,11 @@ class Qp final : public UarUser, public Job {
 
  private:
   void report_unmapped() const;
-  void open_status();
   void set_state(ibv_qp_state state);
+
+  // In sim/observe/publish.cpp.
+  void open_status();
+  void note_state(bool is_new);
   void note_doorbell(const Doorbell* doorbell, uint32_t rung_before);
 
   Adapter& adapter_;

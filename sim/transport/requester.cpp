@@ -63,6 +63,13 @@ void Requester::reset() {
   set_next_psn({});
 }
 
+void Requester::discard_tasks() {
+  if (Observer* const observer = qp_.engine().observer) {
+    for (const Task& task : tasks_) observer->on_wqe_end(qp_, task, std::nullopt);
+  }
+  qp_.engine().spare_tasks.splice(qp_.engine().spare_tasks.begin(), tasks_);
+}
+
 void Requester::start() {
   if (qp_.adapter().profile().family != Family::Mlx5 || queue_.ring.count == 0) return;
   const bool has_stale = qp_.adapter().format.end_of_written(queue_, qp_.number()) != 0;
