@@ -66,7 +66,7 @@ size_t SendAudit::hash_buffers(const WorkRequest& request) const {
   for (const Segment& segment : request.segments) {
     if (segment.is_inline) continue;
     const auto [data, length] = qp_.engine().keys.resolve(
-        {qp_.config().pd, qp_.number()}, {segment.lkey, segment.address, segment.length, 0});
+        qp_.key_user(), {segment.lkey, segment.address, segment.length, 0});
     if (data == nullptr || length < segment.length) return 0;
     const uint32_t head = std::min(length, sample);
     const uint32_t tail = std::min(length - head, sample);

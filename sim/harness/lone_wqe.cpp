@@ -39,8 +39,7 @@ Verdict check_complete(Bytes wqe) {
 
 Verdict decode(Family family, WqeContext context, Bytes wqe, WorkRequest& request) {
   if (auto verdict = check_complete(wqe)) return verdict;
-  static_cast<WorkRequestFields&>(request) = {};
-  request.segments.clear();
+  request.clear();
   request.bytes.resize(size_of(wqe), boost::container::default_init);
   std::memcpy(request.bytes.data(), wqe.data(), request.bytes.size());
   if (family == Family::Mlx5) return Mlx5Format().decode(context, request);

@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "sim/base/bytes.hpp"
+#include "sim/base/descriptor.hpp"
 #include "sim/base/text.hpp"
 #include "sim/memory/fault_guard.hpp"
 
@@ -35,25 +36,18 @@ __attribute__((constructor)) void find_libc_memmove() {
 /// /proc/self/mem, through which Linux reaches pages whatever their protection.
 class ProcessMemory {
  public:
-  ProcessMemory() : descriptor_(open("/proc/self/mem", O_RDWR | O_CLOEXEC)) {}
-  ~ProcessMemory() {
-    if (descriptor_ >= 0) close(descriptor_);
-  }
-  ProcessMemory(const ProcessMemory&) = delete;
-  ProcessMemory& operator=(const ProcessMemory&) = delete;
-
   bool read(void* to, const void* from, size_t size) const {
     return try_copy(to, from, size) ||
-           pread(descriptor_, to, size, reinterpret_cast<off_t>(from)) == ssize_t(size);
+           pread(descriptor_.get(), to, size, reinterpret_cast<off_t>(from)) == ssize_t(size);
   }
 
   bool write(void* to, const void* from, size_t size) const {
     return try_copy(to, from, size) ||
-           pwrite(descriptor_, from, size, reinterpret_cast<off_t>(to)) == ssize_t(size);
+           pwrite(descriptor_.get(), from, size, reinterpret_cast<off_t>(to)) == ssize_t(size);
   }
 
  private:
-  int descriptor_;
+  Descriptor descriptor_{open("/proc/self/mem", O_RDWR | O_CLOEXEC)};
 };
 
 constexpr size_t kSmallestPage = 4096;

@@ -99,6 +99,7 @@ class Qp final : public UarUser, public Job {
   Service service() const { return config_.service; }
   const QpConfig& config() const { return config_; }
   QpAttributes& attributes() { return attributes_; }
+  KeyUser key_user() const { return {config_.pd, number()}; }
   Adapter& adapter() const { return adapter_; }
   Engine& engine() const { return adapter_.engine; }
   Requester& requester() { return requester_; }

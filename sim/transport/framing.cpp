@@ -75,7 +75,7 @@ void put_extensions(const Packet& packet, Place place, uint64_t original, Put pu
   }
   if (packet.service == Service::Xrc) put(Be32(packet.transfer.srq));
   if (packet.service == Service::Ud) put(std::array<Be32, 2>{packet.key, packet.source_qp});
-  if (kind == PacketKind::CompareSwap || kind == PacketKind::FetchAdd) {
+  if (is_atomic(kind)) {
     put(Be64(packet.transfer.address));
     put(Be32(packet.key));
     put(std::array<Be64, 2>{packet.atomic.swap_or_add, packet.atomic.compare});

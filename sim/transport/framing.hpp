@@ -18,11 +18,6 @@ inline NetworkHeader network_of(const Packet& packet) {
   return is_ipv4(packet.grh.source_gid) ? NetworkHeader::Ipv4 : NetworkHeader::Ipv6;
 }
 
-/// A NAK's payload is our explanation, and an atomic's answer travels in a header.
-constexpr bool carries_data(PacketKind kind) {
-  return kind == PacketKind::Send || kind == PacketKind::Write || kind == PacketKind::ReadResponse;
-}
-
 /// The first 40 bytes of a UD receive: a GRH, an IPv6 header, or 20 zeros and an IPv4 header.
 HeaderRoom header_room(const Packet& datagram);
 

@@ -25,7 +25,7 @@ void Requester::execute_locally(Task& task) {
   task.started = true;
   const WorkRequest& request = task.request;
   KeyTable& keys = qp_.engine().keys;
-  const KeyUser user{qp_.config().pd, qp_.number()};
+  const KeyUser user = qp_.key_user();
 
   Verdict verdict;
   switch (request.operation) {
@@ -69,7 +69,7 @@ Verdict Requester::configure_key(const Task& task) {
     const uint64_t piece_length = key != nullptr && key->context ? key->context->piece_length : 0;
     if (auto verdict = mlx5::parse_key_list(list, piece_length, layout.emplace())) return verdict;
   }
-  return keys.configure({qp_.config().pd, qp_.number()}, request.binding, std::move(layout));
+  return keys.configure(qp_.key_user(), request.binding, std::move(layout));
 }
 
 }  // namespace hcasim::sim

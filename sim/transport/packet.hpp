@@ -40,6 +40,11 @@ constexpr bool is_atomic(PacketKind kind) {
   return kind == PacketKind::CompareSwap || kind == PacketKind::FetchAdd;
 }
 
+/// A NAK's payload is our explanation, and an atomic's answer travels in a header.
+constexpr bool carries_data(PacketKind kind) {
+  return kind == PacketKind::Send || kind == PacketKind::Write || kind == PacketKind::ReadResponse;
+}
+
 enum class NakCode : uint8_t { Sequence, InvalidRequest, Access, Operation };
 
 enum class DropReason : uint8_t {

@@ -406,11 +406,7 @@ uint32_t Requester::send_data(Task& task) {
 }
 
 BufferList Requester::buffers_of(const Task& task, uint32_t right) const {
-  return {qp_.engine().keys,
-          {qp_.config().pd, qp_.number()},
-          right,
-          task.request.segments,
-          task.request.wqe()};
+  return {qp_.engine().keys, qp_.key_user(), right, task.request.segments, task.request.wqe()};
 }
 
 void Requester::fail(Task& task, Violation violation, std::optional<Syndrome> syndrome) {

@@ -224,7 +224,7 @@ Verdict Responder::check_permission(const Packet& request) const {
 }
 
 KeyUser Responder::key_user(const Packet& request) const {
-  if (qp_.service() != Service::Xrc) return {qp_.config().pd, qp_.number()};
+  if (qp_.service() != Service::Xrc) return qp_.key_user();
   const Srq* const srq = inbox_.xrc_srq(request.transfer.srq);
   return {srq != nullptr ? srq->config().pd : 0, qp_.number()};
 }

@@ -52,16 +52,15 @@ bool Shortcut::deliver(const WorkRequest& request, Psn psn) {
 Bytes Shortcut::gather(const WorkRequest& request) const {
   const Segment& segment = request.segments.front();
   if (segment.is_inline) return request.wqe().subspan(segment.address, segment.length);
-  const auto [data, length] = qp_.engine().keys.resolve(
-      {qp_.config().pd, qp_.number()}, {segment.lkey, segment.address, segment.length, 0});
+  const auto [data, length] =
+      qp_.engine().keys.resolve(qp_.key_user(), {segment.lkey, segment.address, segment.length, 0});
   return data != nullptr && length == segment.length ? Bytes(data, length) : Bytes();
 }
 
 bool Shortcut::write(const WorkRequest& request, Bytes data) const {
   const KeyUse use{request.rkey, request.remote_address, static_cast<uint32_t>(data.size()),
                    IBV_ACCESS_REMOTE_WRITE};
-  const auto [target, length] =
-      qp_.engine().keys.resolve({peer_->config().pd, peer_->number()}, use);
+  const auto [target, length] = qp_.engine().keys.resolve(peer_->key_user(), use);
   return target != nullptr && length == use.length && try_copy_in_order(target, data);
 }
 

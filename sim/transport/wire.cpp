@@ -22,9 +22,7 @@ void Wire::carry(MemberId from, Packet& packet, Payload& payload) {
 
 // Faults count packets as they would be on a real wire.
 void Wire::carry_singly(MemberId from, const Packet& run, Payload& payload) {
-  const bool is_data = run.kind == PacketKind::Send || run.kind == PacketKind::Write ||
-                       run.kind == PacketKind::ReadResponse;
-  const uint32_t count = is_data ? packets_for(payload.size(), run.mtu_log2) : 1;
+  const uint32_t count = carries_data(run.kind) ? packets_for(payload.size(), run.mtu_log2) : 1;
   for (uint32_t i = 0; i < count; ++i) {
     Packet packet = run;
     packet.psn += i;
