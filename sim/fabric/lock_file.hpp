@@ -15,7 +15,6 @@ namespace hcasim::sim::fabric {
 /// closes our descriptor, or opens and closes the same file, does not drop them.
 class LockFile {
  public:
-  LockFile() = default;
   /// `path` is where to open the file again, should the program close `file`.
   LockFile(Descriptor file, std::string path);
   LockFile(LockFile&&) noexcept = default;

@@ -19,7 +19,6 @@ class StatusSlot {
 
   explicit operator bool() const { return status_ != nullptr; }
   QueueStatus* operator->() const { return status_; }
-  QueueStatus& operator*() const { return *status_; }
 
  private:
   StatusBoard* board_ = nullptr;
