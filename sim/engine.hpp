@@ -79,12 +79,15 @@ class Engine {
   /// For the clocks of contexts that are opened from now on.
   ClockSkew clock_skew;
   Nanos skewed_since{};
+  /// Completed tasks, for any requester to use again.
   TaskList spare_tasks;
+  /// Where SendAudit reads a WQE again.
   Task scratch_task;
   /// Grows whenever a packet is acknowledged or a WQE completes.
   uint64_t progress = 0;
   /// Grows whenever a QP or a port is changed, or a QP ends.
   uint64_t revision = 1;
+  /// The number of the newest DC connection.
   uint32_t dc_connections = 0;
   std::deque<Adapter> adapters;
   Channels channels{*this};

@@ -62,7 +62,7 @@ class Switch final : public Channels::Part {
   void hand_over(const FlowTable::Match& match, const Headers& headers, Bytes frame);
 
   Engine& engine_;
-  /// By the port's number on the fabric, so that a seed replays in the same order. None is empty.
+  /// By LID, so that a seed replays in the same order. None is empty.
   std::map<uint16_t, FlowTable> ingress_;
   std::map<uint16_t, FlowTable> egress_;
   /// The other processes with rules, as `has_room` found them.

@@ -102,7 +102,7 @@ class Fabric {
   /// None if nobody has it.
   virtual MemberId claimant_of(uint64_t name) = 0;
 
-  /// Counted claims on a name, which end with the process. For XRC domains.
+  /// Counted claims on a name, which end with the process.
   virtual Status hold(uint64_t name) = 0;
   virtual void release(uint64_t name) = 0;
   /// Whether any member, this one included, holds `name`.

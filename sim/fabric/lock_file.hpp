@@ -8,8 +8,8 @@
 
 namespace hcasim::sim::fabric {
 
-/// Shared locks on single bytes of a file. The kernel drops them when the process dies or calls
-/// exec, and keeps them while it is stopped. They never conflict, so nobody ever waits for one.
+/// Locks on bytes of a file, for which nobody ever waits. The kernel drops them when the process
+/// dies or calls exec, and keeps them while it is stopped.
 ///
 /// They belong to the open file description, which a mapping of it keeps alive: a program that
 /// closes our descriptor, or opens and closes the same file, does not drop them.
@@ -21,8 +21,9 @@ class LockFile {
   LockFile& operator=(LockFile&&) noexcept = default;
   ~LockFile() { close(); }
 
+  /// Shared with any other that takes it this way.
   Status lock(off_t byte);
-  /// The one kind that conflicts: EADDRINUSE, at once, if another has locked any of these bytes.
+  /// EADDRINUSE, at once, if another has locked any of these bytes.
   Status lock_alone(off_t start, off_t length);
   /// Of the lock that another has on `byte`, or 0.
   off_t length_of_others(off_t byte);

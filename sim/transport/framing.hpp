@@ -27,7 +27,7 @@ struct WireSize {
   uint64_t bytes;
 };
 
-/// Every packet is counted with this, so it adds up what `frame_of` would write instead.
+/// Every packet is counted, so this adds up sizes and builds no frame. Keep it true to `frame_of`.
 inline WireSize wire_size(const Packet& run, uint32_t payload) {
   // By NetworkHeader: InfiniBand's local route header, or Ethernet's with its FCS, IP and UDP.
   static constexpr std::array<uint8_t, 4> kRouting{8, 18 + 40, 18 + 40 + 8, 18 + 20 + 8};

@@ -46,6 +46,7 @@ class Inbox {
   /// Null unless the WQE is from one. An XRC SRQ can go in mid-message, so it is not kept.
   Srq* shared_queue() const;
   bool divert(const Packet& request, const Payload& payload);
+  /// In sim/observe/publish.cpp.
   void note_claim() const;
   void push(Completion& completion);
   void complete_frame(const ethernet::Reception& reception, uint32_t size);

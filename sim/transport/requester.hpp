@@ -39,7 +39,7 @@ class Requester {
   uint32_t oldest_index() const { return tasks_.empty() ? queue_.fetched : tasks_.front().index; }
   /// Null unless the QP is a DC initiator.
   DcInitiator* initiator() const { return dc_.get(); }
-  /// Brings the QP's status up to date.
+  /// Brings the QP's status up to date. In sim/observe/publish.cpp.
   void publish();
   void discard_tasks();
 
