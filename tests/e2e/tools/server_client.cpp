@@ -73,8 +73,13 @@ Exchange run_server_and_client(const Arguments& server, const Arguments& client,
   const std::string port_text = std::to_string(port.number());
 
   const Process serving(joined(server, {"-p", port_text}), environment);
-  eventually([&] { return port.has_listener() || !serving.running(); });
-  if (!port.has_listener()) return {serving.wait(kAfterFailure), {.err = "not started"}};
+  // The table changes while it is read, so a second look could miss what the first has seen.
+  bool listens = false;
+  eventually([&] {
+    listens = port.has_listener();
+    return listens || !serving.running();
+  });
+  if (!listens) return {serving.wait(kAfterFailure), {.err = "not started"}};
 
   // These tools poll for ever once their peer is gone, so a failure on one side ends both.
   const Process asking(joined(client, {"-p", port_text, "127.0.0.1"}), environment);
