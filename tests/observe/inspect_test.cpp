@@ -115,15 +115,16 @@ TEST_P(Inspect, AStoppedPeerAndThoseWhoWaitForIt) {
     Child peer = passive_peer(device(), large);
     Connected own(peer, device(), options(large), {.max_rd_atomic = 1});
     ASSERT_TRUE(own.reaches_peer(1));
+    const pid_t pid = peer.pid();
     peer.stop();
     post(own, Request::read(own.buffer.sge(0, 8), own.peer.buffer));
     EXPECT_TRUE(comes_to_wait_for(own, wait));
-    EXPECT_EQ(process(peer.pid()).at("stopped"), true);
-    EXPECT_EQ(qp(own.peer.qpn, peer.pid()).at("peer").at("qp"), own.qp()->qp_num);
+    EXPECT_EQ(process(pid).at("stopped"), true);
+    EXPECT_EQ(qp(own.peer.qpn, pid).at("peer").at("qp"), own.qp()->qp_num);
     // The child has inherited our descriptors, but not our queues.
-    EXPECT_EQ(process(peer.pid()).at("qps").size(), 1);
+    EXPECT_EQ(process(pid).at("qps").size(), 1);
     peer.kill();
-    EXPECT_EQ(process(peer.pid()), nullptr);
+    EXPECT_EQ(process(pid), nullptr);
   };
   with_stopped_peer(
       "ack", [](Connected& own, const Request&) { own.post(Request::write({}, own.peer.buffer)); });

@@ -90,6 +90,7 @@ TEST_P(Errors, ALocalKeyOfAnotherPd) {
 }
 
 TEST_P(Errors, AnEntryThatLeavesItsRegionByOneByte) {
+  local_.fill(1);
   for (const size_t offset : {local_.size() - kMessageLength + 1, SIZE_MAX}) {
     reconnect();
     expect_failure(Request::write(local_.sge(offset, kMessageLength), remote_.remote()),
