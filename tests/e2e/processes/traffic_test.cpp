@@ -6,9 +6,9 @@
 #include <list>
 #include <set>
 
-#include "sim/base/descriptor.hpp"
 #include "tests/e2e/processes/peers.hpp"
 #include "tests/process/temp_dir.hpp"
+#include "tests/support/xrc.hpp"
 
 namespace hcasim::test {
 namespace {
@@ -283,17 +283,9 @@ TEST_P(Hosts, GiveNoQpNumberToTwoProcesses) {
   EXPECT_EQ(all.size(), kProcesses * Numbers{}.size());
 }
 
-Owned<ibv_xrcd> open_domain(const Context& context, const std::filesystem::path& path, int flags) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
-  ibv_xrcd_init_attr attributes{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
-                                .fd = file.get(),
-                                .oflags = flags};
-  return Owned<ibv_xrcd>(ibv_open_xrcd(context.get(), &attributes));
-}
-
 class Xrc : public DeviceTest {
  protected:
-  struct Inbox {
+  struct Destination {
     uint32_t srqn;
     Remote buffer;
   };
@@ -304,7 +296,7 @@ class Xrc : public DeviceTest {
   Child start_target() const {
     return Child([&](Channel& test) {
       const auto context = open_context(device());
-      const auto domain = open_domain(*context, file("shared"), O_CREAT);
+      const auto domain = open_domain_of(*context, file("shared"));
       Endpoint target(context, {.type = IBV_QPT_XRC_RECV, .xrcd = domain.get()});
       target.connect(test.trade(target.address()));
       test.meet();
@@ -312,36 +304,23 @@ class Xrc : public DeviceTest {
     });
   }
 
-  /// Tells its Inbox. Then it hears the seed of a message to expect, or 0 for none.
+  /// Tells its Destination. Then it hears the seed of a message to expect, or 0 for none.
   Child start_receiver(const char* domain_file) const {
     return Child([&](Channel& test) {
       const Context context(device());
-      const auto domain = open_domain(context, file(domain_file), O_CREAT);
-      const auto cq = own(ibv_create_cq(context.get(), 4, nullptr, nullptr, 0));
-      const Buffer buffer(context.pd(), kLength);
-      ibv_srq_init_attr_ex attributes{.attr = {.max_wr = 4, .max_sge = 1},
-                                      .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                                   IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                                      .srq_type = IBV_SRQT_XRC,
-                                      .pd = context.pd(),
-                                      .xrcd = domain.get(),
-                                      .cq = cq.get()};
-      const auto srq = own(ibv_create_srq_ex(context.get(), &attributes));
-      ibv_sge whole = buffer.sge();
-      ibv_recv_wr receive{.sg_list = &whole, .num_sge = 1};
-      ibv_recv_wr* refused = nullptr;
-      check(ibv_post_srq_recv(srq.get(), &receive, &refused), "ibv_post_srq_recv");
-      Inbox inbox{.buffer = buffer.remote()};
-      check(ibv_get_srq_num(srq.get(), &inbox.srqn), "ibv_get_srq_num");
-      test.tell(inbox);
+      const auto domain = open_domain_of(context, file(domain_file));
+      ASSERT_TRUE(domain);
+      const XrcInbox inbox(domain.get(), kLength);
+      inbox.post_receive();
+      test.tell(Destination{inbox.number, inbox.buffer.remote()});
 
       if (const auto seed = test.hear<uint32_t>()) {
-        EXPECT_TRUE(succeeded(wait_for_completion(cq.get())));
-        EXPECT_TRUE(buffer.holds(seed));
+        EXPECT_TRUE(succeeded(inbox.next_receive()));
+        EXPECT_TRUE(inbox.buffer.holds(seed));
       } else {
-        EXPECT_TRUE(buffer.is_zero());
+        EXPECT_TRUE(inbox.buffer.is_zero());
       }
-      EXPECT_FALSE(poll_once(cq.get()));
+      EXPECT_FALSE(poll_once(inbox.cq.get()));
     });
   }
 
@@ -358,7 +337,7 @@ TEST_P(Xrc, OneTargetServesTheSrqsOfOtherProcesses) {
   Connected sender(target, device(), kSender);
   for (const uint32_t seed : {1, 2}) {
     Child receiver = start_receiver("shared");
-    const auto [srqn, remote] = receiver.hear<Inbox>();
+    const auto [srqn, remote] = receiver.hear<Destination>();
     const ibv_sge whole = sender.buffer.sge();
 
     sender.buffer.fill(seed + 10);
@@ -379,7 +358,7 @@ TEST_P(Xrc, AnSrqOfAnotherDomainIsOutOfReach) {
   Connected sender(target, device(), kSender);
   Child receiver = start_receiver("other");
   sender.buffer.fill(1);
-  const Request send = Request::send(sender.buffer.sge()).to_srq(receiver.hear<Inbox>().srqn);
+  const Request send = Request::send(sender.buffer.sge()).to_srq(receiver.hear<Destination>().srqn);
   EXPECT_NE(sender.run(send).status, IBV_WC_SUCCESS);
   receiver.tell(uint32_t{0});
   EXPECT_TRUE(receiver.succeeds());
@@ -387,13 +366,13 @@ TEST_P(Xrc, AnSrqOfAnotherDomainIsOutOfReach) {
 
 TEST_P(Xrc, ADomainLastsAsLongAsAProcessHasIt) {
   Child holder = start_receiver("shared");
-  holder.hear<Inbox>();
+  holder.hear<Destination>();
   const Context context(device());
-  EXPECT_FALSE(open_domain(context, file("shared"), O_CREAT | O_EXCL));
-  EXPECT_TRUE(open_domain(context, file("shared"), 0));
+  EXPECT_FALSE(open_domain_of(context, file("shared"), O_CREAT | O_EXCL));
+  EXPECT_TRUE(open_domain_of(context, file("shared"), 0));
   holder.kill();
-  EXPECT_FALSE(open_domain(context, file("shared"), 0));
-  EXPECT_TRUE(open_domain(context, file("shared"), O_CREAT | O_EXCL));
+  EXPECT_FALSE(open_domain_of(context, file("shared"), 0));
+  EXPECT_TRUE(open_domain_of(context, file("shared"), O_CREAT | O_EXCL));
 }
 
 }  // namespace

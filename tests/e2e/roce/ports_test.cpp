@@ -1,7 +1,6 @@
 // Ethernet ports: their addresses, what they refuse, and what RoCE leaves in buffers and CQEs.
 
 #include <arpa/inet.h>
-#include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/ip.h>
@@ -17,6 +16,7 @@
 #include "tests/process/temp_dir.hpp"
 #include "tests/sim/fabric/child.hpp"
 #include "tests/support/fixture.hpp"
+#include "tests/support/xrc.hpp"
 
 namespace hcasim::test {
 namespace {
@@ -335,35 +335,21 @@ TEST(RoceHosts, AnotherIsReachedAtItsChosenAddresses) {
 
 TEST(RoceHosts, AnXrcTargetRelaysToTheSrqOfAnotherProcess) {
   const TempDir folder;
-  const auto open_domain = [file = folder.write("domain", "")](const Context& context) {
-    const Descriptor opened(open(file.c_str(), O_RDONLY));
-    ibv_xrcd_init_attr attributes{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
-                                  .fd = opened.get(),
-                                  .oflags = O_CREAT};
-    return own(ibv_open_xrcd(context.get(), &attributes));
-  };
+  const std::string file = folder.path() / "domain";
   Child owner([&](Channel& parent) {
-    const Endpoint host(kEthernetX6);
-    const Owned<ibv_xrcd> domain = open_domain(host.context());
-    ibv_srq_init_attr_ex attributes{.attr = {.max_wr = 8, .max_sge = 1},
-                                    .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                                 IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                                    .srq_type = IBV_SRQT_XRC,
-                                    .pd = host.context().pd(),
-                                    .xrcd = domain.get(),
-                                    .cq = host.receive_cq()};
-    const Owned<ibv_srq> srq = own(ibv_create_srq_ex(host.context().get(), &attributes));
-    uint32_t number = 0;
-    check(ibv_get_srq_num(srq.get(), &number), "ibv_get_srq_num");
-    parent.tell(number);
-    parent.tell(host.buffer.remote());
+    const Context context(kEthernetX6);
+    const Owned<ibv_xrcd> domain = open_domain_of(context, file);
+    ASSERT_TRUE(domain);
+    const XrcInbox inbox(domain.get());
+    parent.tell(inbox.number);
+    parent.tell(inbox.buffer.remote());
     parent.await();
-    EXPECT_TRUE(host.buffer.holds(2, 0, 3000));
+    EXPECT_TRUE(inbox.buffer.holds(2, 0, 3000));
   });
   const auto srq = owner.hear<uint32_t>();
   const auto buffer = owner.hear<Remote>();
   const auto context = open_context(kEthernetX6);
-  const Owned<ibv_xrcd> domain = open_domain(*context);
+  const Owned<ibv_xrcd> domain = open_domain_of(*context, file);
   Endpoint target(context, {.type = IBV_QPT_XRC_RECV, .xrcd = domain.get()});
   Endpoint sender(kEthernetX3, {.type = IBV_QPT_XRC_SEND});
   connect(sender, target);

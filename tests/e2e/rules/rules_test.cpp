@@ -1,11 +1,11 @@
 // The rules, and the ways to break them, that no known mistake shows.
 
-#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <infiniband/mlx5dv.h>
 
 #include "tests/e2e/rules/scenario.hpp"
+#include "tests/support/xrc.hpp"
 
 namespace hcasim::test {
 namespace {
@@ -293,9 +293,7 @@ BREAKS("too-many-reads", Rules, TwoReadsForOneSlot, kBothFamilies) {
 
 BREAKS("xrc-srq", Rules, AnSrqThatDoesNotExist, kBothFamilies) {
   const auto context = open_context(device_);
-  ibv_xrcd_init_attr attributes{
-      .comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1, .oflags = O_CREAT};
-  const Owned<ibv_xrcd> domain = own(ibv_open_xrcd(context->get(), &attributes));
+  const Owned<ibv_xrcd> domain = own(open_domain(*context));
   Endpoint target(context, {.type = IBV_QPT_XRC_RECV, .xrcd = domain.get()});
   Endpoint sender(device_, {.path = Path::ByHand, .type = IBV_QPT_XRC_SEND});
   connect(sender, target);

@@ -1,5 +1,7 @@
 // XRC: one connection whose requests each name a shared receive queue in the target's domain.
 
+#include "tests/support/xrc.hpp"
+
 #include <fcntl.h>
 
 #include <cstdio>
@@ -10,13 +12,6 @@
 
 namespace hcasim::test {
 namespace {
-
-ibv_xrcd* open_domain(const Context& context, int descriptor = -1, int flags = O_CREAT) {
-  ibv_xrcd_init_attr attributes{.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
-                                .fd = descriptor,
-                                .oflags = flags};
-  return ibv_open_xrcd(context.get(), &attributes);
-}
 
 ibv_qp* open_target(ibv_xrcd* domain, uint32_t qpn) {
   ibv_qp_open_attr attributes{
@@ -62,33 +57,6 @@ class UnnamedFile {
   std::unique_ptr<FILE, Close> file_{std::tmpfile()};
 };
 
-/// An XRC SRQ with a protection domain, a CQ and a buffer of its own.
-struct Inbox {
-  explicit Inbox(ibv_xrcd* domain)
-      : pd(own(ibv_alloc_pd(domain->context))),
-        buffer(pd.get(), 8192),
-        cq(own(ibv_create_cq(domain->context, 63, nullptr, nullptr, 0))) {
-    ibv_srq_init_attr_ex attributes{.attr = {.max_wr = 8, .max_sge = 1},
-                                    .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                                 IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ,
-                                    .srq_type = IBV_SRQT_XRC,
-                                    .pd = pd.get(),
-                                    .xrcd = domain,
-                                    .cq = cq.get()};
-    srq = own(ibv_create_srq_ex(domain->context, &attributes), "ibv_create_srq_ex");
-    check(ibv_get_srq_num(srq.get(), &number), "ibv_get_srq_num");
-  }
-
-  void post_receive(uint64_t id = 0) const { post_to_srq(srq.get(), buffer.sge(), id); }
-  Completion next_receive() const { return wait_for_completion(cq.get()); }
-
-  Owned<ibv_pd> pd;
-  Buffer buffer;
-  Owned<ibv_cq> cq;
-  Owned<ibv_srq> srq;
-  uint32_t number = 0;
-};
-
 class Xrc : public DeviceTest {
  protected:
   explicit Xrc(uint64_t send_ops = 0)
@@ -97,11 +65,11 @@ class Xrc : public DeviceTest {
     initiator_.buffer.fill(1);
   }
 
-  Request send_to(const Inbox& inbox, size_t length = kMessage) const {
+  Request send_to(const XrcInbox& inbox, size_t length = kMessage) const {
     return Request::send(initiator_.buffer.sge(0, length)).to_srq(inbox.number);
   }
 
-  testing::AssertionResult delivers_to(Inbox& inbox, size_t length = kMessage) {
+  testing::AssertionResult delivers_to(XrcInbox& inbox, size_t length = kMessage) {
     inbox.buffer.clear();
     inbox.post_receive();
     const Completion sent = initiator_.run(send_to(inbox, length));
@@ -115,8 +83,8 @@ class Xrc : public DeviceTest {
   UnnamedFile file_;
   std::shared_ptr<Context> context_ = open_context(device());
   Owned<ibv_xrcd> domain_ = own(open_domain(*context_, file_.descriptor()), "ibv_open_xrcd");
-  Inbox first_{domain_.get()};
-  Inbox second_{domain_.get()};
+  XrcInbox first_{domain_.get()};
+  XrcInbox second_{domain_.get()};
   std::unique_ptr<Endpoint> target_ = std::make_unique<Endpoint>(
       context_, EndpointOptions{.type = IBV_QPT_XRC_RECV, .xrcd = domain_.get()});
   Endpoint initiator_;
@@ -173,7 +141,7 @@ TEST_P(Xrc, EmptySrqHoldsUpTheWholeConnection) {
 
 TEST_P(Xrc, SrqOfAnotherDomainIsRefused) {
   const Owned<ibv_xrcd> other = own(open_domain(*context_));
-  const Inbox foreign(other.get());
+  const XrcInbox foreign(other.get());
   foreign.post_receive();
 
   EXPECT_TRUE(has_status(initiator_.run(send_to(foreign)), IBV_WC_REM_INV_REQ_ERR));
@@ -189,7 +157,7 @@ TEST_P(Xrc, NumberOfNoSrqIsRefused) {
 TEST_P(Xrc, ContextsThatOpenTheSameFileShareTheDomain) {
   const Context other(device());
   const Owned<ibv_xrcd> same = own(open_domain(other, file_.descriptor(), 0));
-  Inbox inbox(same.get());
+  XrcInbox inbox(same.get());
   EXPECT_TRUE(delivers_to(inbox));
   EXPECT_TRUE(delivers_to(first_));
 }
@@ -248,7 +216,7 @@ TEST_P(XrcDomains, NeedAnOpenDescriptor) {
 TEST_P(XrcDomains, StayOpenWhileATargetOrAnSrqUsesThem) {
   Owned<ibv_xrcd> domain = own(open_domain(*context_));
   {
-    const Inbox inbox(domain.get());
+    const XrcInbox inbox(domain.get());
     ASSERT_EQ(ibv_close_xrcd(domain.get()), EBUSY);
     ASSERT_EQ(ibv_destroy_cq(inbox.cq.get()), EBUSY);
   }
