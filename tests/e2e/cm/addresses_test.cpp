@@ -240,7 +240,7 @@ TEST_F(Host, TakesBothFamiliesOnAnIpv6Wildcard) {
       Peer client;
       client.connect(address);
       if (address == "::1" && wildcard[0] == '0') {
-        client.expect(RDMA_CM_EVENT_REJECTED, 28);
+        client.expect(RDMA_CM_EVENT_REJECTED, kByConsumer);
         continue;
       }
       Peer server(listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST));

@@ -9,11 +9,6 @@
 namespace hcasim::test {
 namespace {
 
-// The IB CM's reasons for a rejection.
-constexpr int kNoService = 8;
-constexpr int kStale = 10;
-constexpr int kByConsumer = 28;
-
 class Connections : public CmTest {
  protected:
   Connections() { listener_.listen({ip(), kOwnService}); }

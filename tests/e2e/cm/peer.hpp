@@ -18,6 +18,11 @@ namespace hcasim::test {
 
 inline constexpr uint16_t kService = 7471;
 
+// The IB CM's reasons for a rejection.
+inline constexpr int kNoService = 8;
+inline constexpr int kStale = 10;
+inline constexpr int kByConsumer = 28;
+
 /// 0, or the errno of a call that returned -1.
 int error_of(int result);
 

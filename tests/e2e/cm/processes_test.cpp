@@ -18,9 +18,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kNoService = 8;
-constexpr int kByConsumer = 28;
-
 /// A process of host number `host`.
 Child on_host(int host, const std::function<void(Channel&)>& body) {
   return Child([&](Channel& test) {
