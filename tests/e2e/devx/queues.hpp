@@ -152,7 +152,7 @@ class DevxTest : public gtest::ManualTest {
   ibv_context* device() const { return context_->get(); }
 
   Mailbox general(const Mailbox& in) const;
-  /// Without a handle if it was refused. The context's end takes the objects with it.
+  /// Without a handle if it was refused. The fixture destroys the objects.
   DevxObject try_create(const Mailbox& in, Mailbox& out);
   DevxObject create(const Mailbox& in);
   Umem make_umem(uint32_t access = IBV_ACCESS_LOCAL_WRITE);
@@ -160,7 +160,7 @@ class DevxTest : public gtest::ManualTest {
   Mailbox cq_mailbox(const Umem& memory) const;
   /// Of 32 entries, all invalid.
   DevxCq make_cq(const Changes& changes = {});
-  /// An RMP or XRQ of 16 WQEs in a list; the changes are to its queue.
+  /// An RMP or XRQ of 16 WQEs in a list. `queue_changes` count from its queue's first bit.
   DevxSrq make_srq(uint16_t opcode, const Changes& queue_changes = {}, const Changes& changes = {});
   Mailbox qp_mailbox(const Umem& memory, uint32_t cq) const;
   /// RC, with 16 receive WQEs.
@@ -169,7 +169,7 @@ class DevxTest : public gtest::ManualTest {
   /// From RESET to RTS. The changes are to each of the three mailboxes.
   void start(const DevxQp& qp, uint32_t peer, const Changes& changes = {}) const;
 
-  /// Programs must free these themselves.
+  /// Frees what the test has made, newest first, before the context closes.
   struct Cleanup {
     ~Cleanup();
     std::list<std::function<void()>> steps;

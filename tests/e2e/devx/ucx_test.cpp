@@ -1,7 +1,6 @@
 // UCX, as Debian or conda-forge builds it, and the example in the style of the GPU libraries.
 
 #include <fstream>
-#include <sstream>
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -113,12 +112,11 @@ TEST_P(Ucx, UcpDeliversEveryByteOnQueuesThatDevxMade) {
   // UCX has verbs make its datagram queues.
   const std::string& transport = GetParam().transport;
   if (transport == "ud_mlx5") return;
-  std::ostringstream events;
-  events << std::ifstream(trace).rdbuf();
+  const std::string events = read_file(trace);
   for (const char* event :
        {"CREATE_QP 0x", "CREATE_RMP 0x", transport == "dc_mlx5" ? "CREATE_DCT 0x" : "RTR2RTS_QP 0x",
         "MASKED_FETCH_ADD"}) {
-    EXPECT_NE(events.str().find(event), std::string::npos) << event;
+    EXPECT_NE(events.find(event), std::string::npos) << event;
   }
 }
 
