@@ -102,7 +102,8 @@ TraceEvent wqe_event(const Qp& qp, const Task& task) {
         .add_hex("compare_mask", request.masks.compare);
   }
   if (qp.service() == Service::Dc) {
-    fields.add("dlid", request.destination.dlid).add("remote_qp", request.remote_qp);
+    add_destination(fields, "dlid", "address", request.destination);
+    fields.add("remote_qp", request.remote_qp);
     fields.add_hex("dc_key", request.dc_key).add("stream", request.stream);
   }
   if (qp.service() == Service::Ud) {
