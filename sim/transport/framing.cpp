@@ -149,6 +149,13 @@ uint32_t invariant_crc(NetworkHeader network, Bytes from_network_header, size_t 
   return crc.checksum();
 }
 
+/// `answer` holds the bytes of an `AtomicAnswer`.
+uint64_t original_in(Bytes answer) {
+  if (uint64_t wide = 0; ByteReader(answer).take(wide)) return wide;
+  Be32 narrow{};
+  return ByteReader(answer).take(narrow) ? narrow.get() : 0;
+}
+
 Packet as_roce(Packet packet) {
   if (network_of(packet) != NetworkHeader::None) return packet;
   const auto mac_for = [](uint16_t lid) {
@@ -177,11 +184,8 @@ HeaderRoom header_room(const Packet& datagram) {
 std::vector<std::byte> frame_of(const Packet& run, Bytes payload, uint32_t index) {
   const Packet packet = as_roce(run);
   const NetworkHeader network = network_of(packet);
-  uint64_t original = 0;
-  if (!carries_data(run.kind)) {
-    static_cast<void>(ByteReader(payload).take(original));
-    payload = {};
-  }
+  const uint64_t original = run.kind == PacketKind::AtomicAck ? original_in(payload) : 0;
+  if (!carries_data(run.kind)) payload = {};
   const Place place = place_of(run, index, packets_for(payload.size(), run.mtu_log2));
   payload = payload.subspan(size_t{index} * run.mtu());
   payload = payload.first(std::min<size_t>(payload.size(), run.mtu()));
