@@ -78,7 +78,7 @@ Tracing::Tracing(const Config& config)
 
 void Tracing::attach(sim::Engine& engine, bool is_manual) {
   if (capture_) {
-    const Nanos epoch = is_manual ? Nanos{} : read_host_clock(CLOCK_REALTIME) - engine.time.now();
+    const Nanos epoch = is_manual ? Nanos{} : engine.time.epoch();
     engine.capture = std::make_unique<sim::Capture>(
         engine, capture_->id(), epoch,
         [this](std::string_view records) { write_records(records); });

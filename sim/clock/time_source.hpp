@@ -25,7 +25,7 @@ class HostTime final : public TimeSource {
   Nanos epoch() const override { return epoch_; }
 
  private:
-  Nanos epoch_ = read_host_clock(CLOCK_REALTIME) - read_host_clock();
+  Nanos epoch_ = read_host_epoch();
 };
 
 /// Time that moves only when it is told to, from the same start in every run.
