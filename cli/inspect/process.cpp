@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cinttypes>
 #include <fstream>
+#include <map>
 
 #include "abi/user_text.hpp"
 #include "sim/base/bytes.hpp"
@@ -117,15 +118,17 @@ void Process::find_rings(const std::vector<std::string>& files) {
 }
 
 std::vector<sim::QueueStatus> Process::queues() const {
-  std::vector<sim::QueueStatus> queues;
+  // Sorting would pass them by value, and stable_sort's buffer is short of their alignment.
+  std::multimap<uint32_t, sim::QueueStatus> by_number;
   sim::QueueStatus queue{};
   for (size_t i = 0; is_readable() && i < kMaxQueues &&
                      read_at(status_, sizeof header_ + i * sizeof queue, queue);
        ++i) {
-    if (queue.kind != sim::QueueStatus::Kind::Free) queues.push_back(queue);
+    if (queue.kind != sim::QueueStatus::Kind::Free) by_number.emplace(queue.number, queue);
   }
-  // Not stable_sort, whose buffer would be short of their alignment.
-  std::ranges::sort(queues, {}, &sim::QueueStatus::number);
+  std::vector<sim::QueueStatus> queues;
+  queues.reserve(by_number.size());
+  for (const auto& [number, numbered] : by_number) queues.push_back(numbered);
   return queues;
 }
 
