@@ -1,7 +1,5 @@
 #include "cli/rules.hpp"
 
-#include <cstdio>
-
 #include "abi/config.hpp"
 #include "cli/exit_status.hpp"
 
@@ -33,10 +31,7 @@ int print_rules(const std::vector<std::string>& ids, RulesFormat format) {
       is_table ? "| Id | Kind | What happened | Likely fix |\n|---|---|---|---|\n" : "";
   for (const sim::RuleInfo& rule : chosen)
     page += is_table ? as_table_row(rule) : rules_as_text(rule);
-  if (std::fputs(page.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
-    return fail(kLauncherFailed, "cannot write to standard output");
-  }
-  return 0;
+  return print(page);
 }
 
 }  // namespace hcasim::cli
