@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "tests/process/excerpts.hpp"
 #include "tests/process/process.hpp"
 #include "tests/process/temp_dir.hpp"
 
@@ -14,16 +15,8 @@ using testing::HasSubstr;
 const fs::path kSource = HCASIM_SOURCE_DIR;
 const fs::path kExample = kSource / "examples/fuzz";
 
-/// The page's fenced blocks in `language`.
 std::vector<std::string> blocks(const std::string& language) {
-  const std::string page = read_file(kSource / "docs/fuzzing.md");
-  const std::string opening = "```" + language + "\n";
-  std::vector<std::string> found;
-  for (size_t start = 0; (start = page.find(opening, start)) != std::string::npos;) {
-    start += opening.size();
-    found.push_back(page.substr(start, page.find("```", start) - start));
-  }
-  return found;
+  return fenced_blocks(read_file(kSource / "docs/fuzzing.md"), language);
 }
 
 TEST(FuzzingPage, ShowsOnlyCodeAndCommandsThatAreTested) {

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "tests/e2e/rules/scenario.hpp"
+#include "tests/process/excerpts.hpp"
 #include "tests/process/temp_dir.hpp"
 
 namespace hcasim::test {
@@ -28,18 +29,6 @@ std::vector<std::string> lines_starting(const std::string& text, std::string_vie
     if (line.starts_with(start)) lines.push_back(line);
   }
   return lines;
-}
-
-/// Every stretch of `text` between `open` and the next `close`.
-std::vector<std::string> between(const std::string& text, std::string_view open,
-                                 std::string_view close) {
-  std::vector<std::string> parts;
-  for (size_t at = text.find(open); at != std::string::npos; at = text.find(open, at)) {
-    const size_t start = at + open.size();
-    at = text.find(close, start);
-    parts.push_back(text.substr(start, at - start));
-  }
-  return parts;
 }
 
 Outcome rules(const Arguments& arguments) {
@@ -88,7 +77,7 @@ TEST(Docs, GiveEachKnownMistakeItsTestOrCallItInvisible) {
 }
 
 TEST(Docs, ShowTheExampleAsItIsCompiled) {
-  EXPECT_THAT(between(source("docs/testing.md"), "```cpp\n", "```"),
+  EXPECT_THAT(fenced_blocks(source("docs/testing.md"), "cpp"),
               Contains(source("examples/first_test.cpp")));
 }
 
@@ -97,7 +86,7 @@ TEST(Docs, HaveCommandsThatWork) {
   std::filesystem::create_directory_symlink(BUILD_DIR, root.path() / "build-dev");
   const std::string path = std::string(BUILD_DIR "/bin:") + std::getenv("PATH");
   for (const char* page : {"docs/testing.md", "docs/rules.md"}) {
-    const std::vector<std::string> scripts = between(source(page), "```sh\n", "```");
+    const std::vector<std::string> scripts = fenced_blocks(source(page), "sh");
     EXPECT_FALSE(scripts.empty()) << page;
     for (const std::string& script : scripts) {
       const Outcome outcome =
