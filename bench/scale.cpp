@@ -14,7 +14,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kLoadWindow{300};
+constexpr std::chrono::milliseconds kLoadWindow{1000};
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -70,7 +70,7 @@ Measure registering_regions(std::string_view device, size_t count) {
 }
 
 Measure idle_load(std::string_view device, size_t qps) {
-  return figure_of(fmt::format("{}/idle_load", device), 5, [=, name = std::string(device)] {
+  return figure_of(fmt::format("{}/idle_load", device), 3, [=, name = std::string(device)] {
     const test::Context context(name);
     const IdleQps idle(context.pd(), qps);
     return load_during([] { std::this_thread::sleep_for(kLoadWindow); });

@@ -69,6 +69,7 @@ bool print_table(const std::vector<Row>& rows, const Samples& samples) {
                             met ? "met" : "MISSED");
     }
     const auto median = [&](const Summary& of) {
+      if (of.median >= 100) return fmt::format("{:.0f} {}", of.median, row.unit.name);
       return fmt::format("{:.3g} {}", of.median, row.unit.name);
     };
     const auto spread = [](const Summary& of) { return fmt::format("{:.0f}%", 100 * of.spread); };
