@@ -59,6 +59,8 @@ Status DeviceThread::start() {
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   if (failure != 0) return Error{failure, "cannot start the device thread"};
   pthread_detach(thread);
+  // A sanitizer sets the thread up under locks that a prompt fork would inherit.
+  has_started_.wait(false);
   return {};
 }
 
@@ -72,6 +74,8 @@ void DeviceThread::note_leftover_work() {
 }
 
 void DeviceThread::run() {
+  has_started_ = true;
+  has_started_.notify_one();
   prctl(PR_SET_NAME, "hcasim-device");
   prctl(PR_SET_TIMERSLACK, Nanos(1us).count());
   Nanos last_look = read_host_clock();

@@ -34,6 +34,7 @@ class DeviceThread {
   std::optional<Nanos> serve(bool may_spin);
 
   Runtime& runtime_;
+  std::atomic<bool> has_started_{false};
   std::atomic<bool> stopping_{false};
   Nanos spin_limit_{};
   Nanos last_work_{};

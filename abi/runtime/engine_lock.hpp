@@ -2,6 +2,9 @@
 
 #include <atomic>
 #include <mutex>
+#include <thread>
+
+#include "sim/base/time.hpp"
 
 namespace hcasim::abi {
 
@@ -15,6 +18,17 @@ class EngineLock {
     waiting_.fetch_sub(1, std::memory_order_relaxed);
   }
   bool try_lock() { return !is_wanted() && mutex_.try_lock(); }
+  /// For callers whose own thread may hold the lock, as in a signal handler.
+  bool try_lock_for(Nanos patience) {
+    waiting_.fetch_add(1, std::memory_order_relaxed);
+    const Nanos deadline = read_host_clock() + patience;
+    bool locked = false;
+    while (!(locked = mutex_.try_lock()) && read_host_clock() < deadline) {
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+    waiting_.fetch_sub(1, std::memory_order_relaxed);
+    return locked;
+  }
   void unlock() { mutex_.unlock(); }
 
   bool is_wanted() const { return waiting_.load(std::memory_order_relaxed) > 0; }

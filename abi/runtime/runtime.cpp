@@ -2,8 +2,6 @@
 
 #include <sched.h>
 
-#include <thread>
-
 #include "abi/runtime/simulator.hpp"
 
 namespace hcasim::abi {
@@ -36,16 +34,18 @@ bool Runtime::stop(void (*then)(Simulator&)) {
   engine_.fabric.wake();
   // A signal handler may call exit while its own thread holds the lock. The fabric is then left
   // as after a kill.
-  std::unique_lock lock(lock_, std::defer_lock);
-  for (const Nanos deadline = read_host_clock() + 1s; !lock.try_lock();) {
-    if (read_host_clock() > deadline) return false;
-    std::this_thread::sleep_for(20us);
-  }
+  const std::unique_lock lock(lock_, 1s);
+  if (!lock) return false;
   // All of them, however many QPs share a page.
   engine_.notice_doorbells();
   settle();
   then(simulator_);
   return true;
+}
+
+std::unique_lock<EngineLock> Runtime::pause() {
+  const OwnWork own_work;
+  return {lock_, 100ms};
 }
 
 Runtime::Session::Session(Runtime& runtime) : runtime_(runtime), lock_(runtime.lock_) {

@@ -37,6 +37,8 @@ class Runtime {
   /// Serves what is left for the last time, and calls `then` with the lock held. False if the
   /// engine could not be had.
   bool stop(void (*then)(Simulator&));
+  /// Keeps everyone out of the engine, unless it cannot be had soon.
+  std::unique_lock<EngineLock> pause();
 
   /// Holds the engine for a command. Whatever the program rang before has then been served, or in
   /// manual mode seen.

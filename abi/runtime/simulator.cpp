@@ -12,6 +12,9 @@ namespace {
 /// Guards what a fork must find at rest. A child leaves all else of its parent's alone.
 std::mutex state_mutex;
 Simulator* inherited = nullptr;
+/// Across a fork. The sanitizers' allocators can leave a child locked out if another thread is in
+/// them, and a program with one thread does not expect ours.
+EngineLock* paused = nullptr;
 
 // At load, since a fork that is already under way skips handlers that are installed later.
 [[gnu::constructor(103)]] void follow_forks() { Simulator::install_fork_handlers(); }
@@ -87,14 +90,24 @@ Result<Simulator*> Simulator::get() {
 }
 
 void Simulator::install_fork_handlers() {
-  pthread_atfork([] { state_mutex.lock(); }, [] { state_mutex.unlock(); },
-                 [] {
-                   if (Simulator* const parents = current_.exchange(nullptr)) {
-                     parents->arena_.make_private();
-                     inherited = parents;
-                   }
-                   state_mutex.unlock();
-                 });
+  const auto before = [] {
+    state_mutex.lock();
+    Simulator* const simulator = current();
+    paused = simulator != nullptr ? simulator->threaded_.pause().release() : nullptr;
+  };
+  const auto in_parent = [] {
+    if (paused != nullptr) paused->unlock();
+    state_mutex.unlock();
+  };
+  const auto in_child = [] {
+    if (paused != nullptr) paused->unlock();
+    if (Simulator* const parents = current_.exchange(nullptr)) {
+      parents->arena_.make_private();
+      inherited = parents;
+    }
+    state_mutex.unlock();
+  };
+  pthread_atfork(before, in_parent, in_child);
 }
 
 void Simulator::stop_at_exit() {
