@@ -104,4 +104,12 @@ ibv_send_wr Request::work_request() const {
 
 uint32_t Completion::immediate() const { return be32toh(imm_data); }
 
+void post_to_srq(ibv_srq* srq, const SgeList& into, uint64_t id) {
+  ibv_recv_wr wr{.wr_id = id,
+                 .sg_list = const_cast<ibv_sge*>(into.data()),
+                 .num_sge = static_cast<int>(into.size())};
+  ibv_recv_wr* refused = nullptr;
+  check(ibv_post_srq_recv(srq, &wr, &refused), "ibv_post_srq_recv");
+}
+
 }  // namespace hcasim::test

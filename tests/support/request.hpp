@@ -73,4 +73,6 @@ struct Completion : ibv_wc {
   std::array<uint8_t, 128> slot{};
 };
 
+void post_to_srq(ibv_srq* srq, const SgeList& into, uint64_t id = 0);
+
 }  // namespace hcasim::test

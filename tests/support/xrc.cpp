@@ -33,12 +33,7 @@ XrcInbox::XrcInbox(ibv_xrcd* domain, size_t size)
   check(ibv_get_srq_num(srq.get(), &number), "ibv_get_srq_num");
 }
 
-void XrcInbox::post_receive(uint64_t id) const {
-  ibv_sge whole = buffer.sge();
-  ibv_recv_wr request{.wr_id = id, .sg_list = &whole, .num_sge = 1};
-  ibv_recv_wr* refused = nullptr;
-  check(ibv_post_srq_recv(srq.get(), &request, &refused), "ibv_post_srq_recv");
-}
+void XrcInbox::post_receive(uint64_t id) const { post_to_srq(srq.get(), buffer.sge(), id); }
 
 Completion XrcInbox::next_receive() const { return wait_for_completion(cq.get()); }
 

@@ -109,11 +109,7 @@ class Dc : public DevxTest {
   }
   void post(const Request& request) const { post(request, Route{}); }
 
-  void post_receive(ibv_sge into) const {
-    ibv_recv_wr request{.sg_list = &into, .num_sge = 1};
-    ibv_recv_wr* refused = nullptr;
-    check(ibv_post_srq_recv(srq_.get(), &request, &refused), "ibv_post_srq_recv");
-  }
+  void post_receive(ibv_sge into) const { post_to_srq(srq_.get(), into); }
 
   static std::vector<ibv_wc_status> statuses(const Owned<ibv_cq>& cq) {
     settle();

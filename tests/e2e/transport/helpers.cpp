@@ -149,14 +149,6 @@ Owned<ibv_srq> create_srq(ibv_pd* pd, uint32_t depth, uint32_t max_sge) {
   return own(ibv_create_srq(pd, &attributes), "ibv_create_srq");
 }
 
-void post_to_srq(ibv_srq* srq, const SgeList& into, uint64_t id) {
-  ibv_recv_wr wr{.wr_id = id,
-                 .sg_list = const_cast<ibv_sge*>(into.data()),
-                 .num_sge = static_cast<int>(into.size())};
-  ibv_recv_wr* refused = nullptr;
-  check(ibv_post_srq_recv(srq, &wr, &refused), "ibv_post_srq_recv");
-}
-
 ibv_qp_init_attr_ex attributes_beside(const Endpoint& host, ibv_qp_type type) {
   return {.send_cq = host.send_cq(),
           .recv_cq = host.receive_cq(),

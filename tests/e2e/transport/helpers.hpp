@@ -75,7 +75,6 @@ void build(ibv_qp_ex* qp, const Request& request);
 int post_batch(ibv_qp* qp, const std::vector<Request>& requests);
 
 Owned<ibv_srq> create_srq(ibv_pd* pd, uint32_t depth, uint32_t max_sge = 1);
-void post_to_srq(ibv_srq* srq, const SgeList& into, uint64_t id = 0);
 
 /// For a QP that takes attributes which an Endpoint does not offer. It is to use the PD and the
 /// CQs of `host`.
