@@ -153,4 +153,20 @@ Result<std::vector<AdapterIdentity>> attach_adapters(const Config& config,
   return adapters;
 }
 
+void report_missing_addresses(const Config& config, std::span<const AdapterIdentity> adapters) {
+  const auto full = std::ranges::find_if(
+      adapters, [](const AdapterIdentity& each) { return each.addresses.size() >= kMaxAddresses; });
+  if (full == adapters.end() || !config.addresses.empty()) return;
+  for (const auto& [interface, address] : machine_addresses()) {
+    // A machine that runs containers has a link-local address for each, which nobody asks for.
+    if (sim::is_loopback(address) || sim::is_link_local(address) || full->has_address(address))
+      continue;
+    print_error(
+        text("{} has {} of this machine's IP addresses, which is the limit, and lacks {} and any "
+             "after it; name the one that you need with --ip or HCASIM_IP",
+             full->name, kMaxAddresses, sim::ip_text(address)));
+    return;
+  }
+}
+
 }  // namespace hcasim::abi

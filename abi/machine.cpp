@@ -86,6 +86,7 @@ class MachineSlot {
     if (needs_private_fabric(config)) config.fabric = private_fabric_name();
     HCASIM_TRY(fabric, sim::SharedFabric::join(config.fabric));
     HCASIM_TRY(adapters, attach_adapters(config, *fabric));
+    if (inherited_ == nullptr) report_missing_addresses(config, adapters);
 
     auto* machine = new Machine;
     machine->config_ = std::move(config);

@@ -1,5 +1,6 @@
 // What unchanged programs see under the launcher.
 
+#include <algorithm>
 #include <sstream>
 
 #include <gmock/gmock.h>
@@ -215,6 +216,34 @@ TEST(Programs, AFullDevShmIsReportedAndLeavesNothing) {
   if (!outcome) GTEST_SKIP() << "this user cannot have a mount namespace";
   EXPECT_THAT(outcome->err, ContainsRegex("hcasim: cannot write .* /dev/shm.*: No space left"));
   EXPECT_EQ(outcome->out, "fill\n") << *outcome;
+}
+
+/// The IPv4 GIDs that a port has, given `options`, on a machine with 10.0.0.1 to 10.0.0.`count`.
+std::optional<Outcome> gids_among_addresses(int count, const std::string& options = {}) {
+  const Arguments unshare{"unshare", "--map-root-user", "--net"};
+  if (!run(joined(unshare, {"ip", "link", "set", "lo", "up"})).succeeded()) return {};
+  const std::string script =
+      "ip link set lo up; seq -f 'address add 10.0.0.%g/32 dev lo' $1 | ip -batch -;"
+      "\"$0\" run --private --device connectx3:eth $2 sh -c "
+      "'exec grep -rh ffff:0a00 /sys/class/infiniband/mlx4_0/ports/1/gids' | sort -u";
+  return run(
+      joined(unshare, {"sh", "-ec", script, HCASIM_LAUNCHER, std::to_string(count), options}));
+}
+
+TEST(Programs, AreToldOfAnAddressPastTheLimitAndCanChooseIt) {
+  const std::optional<Outcome> at_limit = gids_among_addresses(60);
+  if (!at_limit) GTEST_SKIP() << "this user cannot have a network namespace";
+  EXPECT_EQ(std::ranges::count(at_limit->out, '\n'), 60) << *at_limit;
+  EXPECT_EQ(at_limit->err, "");
+
+  const Outcome past = gids_among_addresses(61).value();
+  EXPECT_EQ(past.out, at_limit->out);
+  EXPECT_THAT(past.err, testing::MatchesRegex("hcasim: mlx4_0 has 60 [^\n]*, which is the limit, "
+                                              "and lacks 10.0.0.61 [^\n]* --ip or HCASIM_IP\n"));
+
+  const Outcome chosen = gids_among_addresses(61, "--ip 10.0.0.61").value();
+  EXPECT_THAT(chosen.out, HasSubstr("ffff:0a00:003d"));
+  EXPECT_EQ(chosen.err, "");
 }
 
 }  // namespace

@@ -22,13 +22,12 @@ std::unique_ptr<sim::SharedFabric> member_of(std::string_view fabric) {
 /// Creates objects until one is refused, which must be for lack of room. Giving one back must make
 /// room for another.
 template <class Create>
-auto fill_up_with(Create create) {
-  constexpr size_t kMost = 4096;
+auto fill_up_with(Create create, size_t most = 4096) {
   std::vector<decltype(own(create()))> objects;
   objects.push_back(own(create()));
   while (auto* const object = create()) {
     objects.emplace_back(object);
-    if (objects.size() > kMost) throw std::runtime_error("nothing is refused");
+    if (objects.size() > most) throw std::runtime_error("nothing is refused");
   }
   EXPECT_EQ(errno, ENOMEM);
   objects.pop_back();
@@ -68,6 +67,21 @@ TEST(Limits, QpsAndRegionsRunOutWithTheFabricsNumbersUntilTheirOwnerLeaves) {
         std::exit(HasFailure() ? 1 : 0);
       },
       testing::ExitedWithCode(0), "");
+}
+
+// The adapter's other kinds of object are counted in the same way, and take far longer to use up.
+TEST(Limits, ProtectionDomainsRunOutAtTheAdvertisedNumber) {
+  const Endpoint endpoint(kConnectX3);
+  ibv_context* const context = endpoint.context().get();
+  ibv_device_attr device{};
+  ASSERT_EQ(ibv_query_device(context, &device), 0);
+
+  testing::internal::CaptureStderr();
+  const auto domains = fill_up_with([&] { return ibv_alloc_pd(context); }, device.max_pd);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::HasSubstr("32764 such objects, which is the limit"));
+  // The endpoint has one.
+  EXPECT_EQ(domains.size() + 1, device.max_pd);
 }
 
 class FullFabric : public testing::Test {
