@@ -51,7 +51,9 @@ TEST(Programs, LsWalksTheWholeTree) {
 }
 
 TEST(Programs, FindAndReadlinkNeverShowTheRealDirectory) {
-  EXPECT_EQ(shell("find /dev -name 'uverbs*' -type c 2>/dev/null || true"),
+  // find gives up when a directory is moved from under it, as another test's fabric is at its end.
+  EXPECT_EQ(shell("find /dev -path '/dev/shm/*/*' ! -path \"*/$HCASIM_FABRIC*\" -prune -o "
+                  "-name 'uverbs*' -type c -print 2>/dev/null || true"),
             "/dev/infiniband/uverbs0\n/dev/infiniband/uverbs1\n");
   EXPECT_EQ(shell("find /sys/devices/pcica* -path '*/pkeys/*' | wc -l"), "256\n");
   EXPECT_EQ(shell("readlink -f /sys/class/infiniband_verbs/uverbs1/device"),
