@@ -27,13 +27,16 @@ void PrintTo(const Setting& setting, std::ostream* stream) {
 class Ucx : public testing::TestWithParam<Setting> {
  protected:
   Arguments launched(const Arguments& command, const Arguments& options = {}) const {
-    const Arguments launcher{HCASIM_LAUNCHER,
-                             "run",
-                             "--strict",
-                             "--fabric",
-                             directory_.name(),
-                             "--device",
-                             GetParam().is_ethernet ? "connectx6:eth" : "connectx6"};
+    Arguments launcher{HCASIM_LAUNCHER,
+                       "run",
+                       "--strict",
+                       "--fabric",
+                       directory_.name(),
+                       "--device",
+                       GetParam().is_ethernet ? "connectx6:eth" : "connectx6"};
+    // UCX 1.13 unmaps a UD QP's receive buffers before it destroys the QP, and a late
+    // acknowledgement can land in between. Only DC does without a UD QP.
+    if (GetParam().transport != "dc_mlx5") launcher.push_back("--silence=region-unmapped");
     return joined(joined(launcher, options), joined({"--"}, command));
   }
 
