@@ -70,11 +70,11 @@ CheckedConnection::CheckedConnection(std::shared_ptr<Context> context, Path path
     : endpoint_(std::move(context), {.path = path, .buffer_size = kCounter.end() * kSlotSize}),
       peer_scratch_(kScratch.count * kSlotSize) {}
 
-void CheckedConnection::connect(const Address& peer, uint32_t own_seed, uint32_t peer_seed) {
+void CheckedConnection::connect(const Address& peer, uint32_t own_seed, uint32_t peer_seed,
+                                ConnectOptions options) {
   peer_ = peer.buffer;
   own_operations_.seed(own_seed);
   peer_operations_.seed(peer_seed);
-  ConnectOptions options = kImpatient;
   options.mtu = static_cast<ibv_mtu>(IBV_MTU_256 + (own_seed ^ peer_seed) % 5);
   // Close to the wrap.
   options.send_psn = kLastPsn - own_seed % 1000;

@@ -18,7 +18,7 @@ class CheckedConnection {
   CheckedConnection(std::shared_ptr<Context> context, Path path);
 
   Address address() const { return endpoint_.address(); }
-  void connect(const Address& peer, uint32_t own_seed, uint32_t peer_seed);
+  void connect(const Address& peer, uint32_t own_seed, uint32_t peer_seed, ConnectOptions options);
 
   /// Posts as many requests as there is room for.
   void post_random_requests();

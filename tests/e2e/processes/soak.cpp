@@ -57,6 +57,9 @@ class Soak : public swarm::Swarm {
     if (index % 5 == 2) setenv("HCASIM_FAULTS", "rnr:rate=1%", 1);
   }
 
+  /// One retry is too few: among so many drops, some packet is lost twice.
+  ConnectOptions connect_options() const override { return {.retry_count = 7}; }
+
   Holdings measure() const {
     Holdings sum{.shared_kib = fabric_kib()};
     for (uint32_t index = 0; index < kSurvivors; ++index) {

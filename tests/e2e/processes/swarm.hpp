@@ -40,8 +40,9 @@ struct Introduction {
 
 class Worker {
  public:
-  Worker(Channel& test, uint32_t index)
+  Worker(Channel& test, uint32_t index, const ConnectOptions& options)
       : test_(test),
+        options_(options),
         context_(open_context(index % 2 == 0 ? kConnectX6 : kConnectX3)),
         path_(index % 4 < 2 ? Path::Verbs : Path::ByHand) {}
 
@@ -84,7 +85,7 @@ class Worker {
     for (uint32_t index = 0; index < kWorkers; ++index) {
       if (peers_[index].stage != Stage::Created) continue;
       const auto& [address, own_seed, peer_seed] = introductions[index];
-      peers_[index].connection->connect(address, own_seed, peer_seed);
+      peers_[index].connection->connect(address, own_seed, peer_seed, options_);
       peers_[index].stage = Stage::Connected;
     }
     test_.notify();
@@ -156,6 +157,7 @@ class Worker {
   }
 
   Channel& test_;
+  ConnectOptions options_;
   std::shared_ptr<Context> context_;
   Path path_;
   PerWorker<Peer> peers_;
@@ -172,6 +174,7 @@ class Swarm : public testing::Test {
 
   /// Runs in the worker's process, before it opens a device.
   virtual void prepare_worker(uint32_t /*index*/) const {}
+  virtual ConnectOptions connect_options() const { return kImpatient; }
   pid_t pid_of(uint32_t index) const { return workers_[index]->pid(); }
 
   /// Starts a worker in each empty place, and connects it to all others.
@@ -183,7 +186,7 @@ class Swarm : public testing::Test {
       workers_[index] = std::make_unique<Child>([this, index](Channel& test) {
         prepare_worker(index);
         setenv("HCASIM_HOST", ("node" + std::to_string(index % 3)).c_str(), 1);
-        Worker(test, index).serve();
+        Worker(test, index, connect_options()).serve();
       });
     }
     PerWorker<PerWorker<bool>> wanted{};
