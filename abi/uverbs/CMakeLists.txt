@@ -11,5 +11,6 @@ target_sources(hcasim_abi PRIVATE
   qp_commands.cpp
   qp_state_commands.cpp
   qp_transitions.cpp
+  ring_allocator.cpp
   srq_commands.cpp
   vendor.cpp)

@@ -2,26 +2,14 @@
 
 #include <pthread.h>
 
-#include <algorithm>
-#include <array>
-#include <cstdlib>
-
-#include <infiniband/mlx4dv.h>
-#include <infiniband/mlx5dv.h>
-
 #include "abi/runtime/wrapped.hpp"
 #include "abi/uverbs/context.hpp"
+#include "abi/uverbs/ring_allocator.hpp"
 
 namespace hcasim::abi {
 namespace {
 
 using Visit = Runtime::Visit;
-
-/// Of an ibv_context. Null in a forked child.
-std::shared_ptr<Context> our_side_of(void* context) {
-  return std::dynamic_pointer_cast<Context>(
-      find_descriptor(static_cast<ibv_context*>(context)->cmd_fd));
-}
 
 /// Disabling cancellation is not enough: glibc acts on an asynchronous one that is already on its
 /// way. This is no guard object, since the cancellation must not then begin in a destructor.
@@ -41,30 +29,30 @@ bool assist(Visit visit) {
   });
 }
 
-struct Post {
-  const ibv_qp& qp;
-  int status;
-  bool took_any;
-};
+/// Calls `tell` with our side of `qp`'s context, if this thread may enter it.
+template <class Tell>
+void tell_of_post(const ibv_qp& qp, Tell tell) {
+  with_deferred_cancellation([&]() noexcept {
+    try {
+      const auto context = OwnWork::in_progress() ? nullptr : our_side_of(qp.context);
+      if (context) tell(*context);
+      return true;
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
+  });
+}
 
-/// Tells the engine of a post that was refused or, in manual mode, of any.
-bool show(const Post& post) noexcept try {
-  const auto context = OwnWork::in_progress() ? nullptr : our_side_of(post.qp.context);
-  if (!context) return false;
-  if (post.status == 0) {
-    context->runtime().notice_post();
-    return true;
-  }
-  const Runtime::Session session(context->runtime());
-  sim::Qp* const qp = context->engine().qps.find(post.qp.qp_num);
-  if (qp == nullptr || qp->config().uar == nullptr) return false;
-  // libmlx5 may have rung with the head of the refused WQE, which it had not yet written.
-  if (post.took_any) qp->config().uar->assume_rung();
-  if (post.status == ENOMEM) qp->requester().audit().on_post_refused();
-  context->engine().scheduler.run_soon(*qp);
-  return true;
-} catch (const std::bad_alloc&) {
-  return false;
+void tell_of_refusal(const ibv_qp& verbs_qp, int status, bool took_any) {
+  tell_of_post(verbs_qp, [&](Context& context) {
+    const Runtime::Session session(context.runtime());
+    sim::Qp* const qp = context.engine().qps.find(verbs_qp.qp_num);
+    if (qp == nullptr || qp->config().uar == nullptr) return;
+    // libmlx5 may have rung with the head of the refused WQE, which it had not yet written.
+    if (took_any) qp->config().uar->assume_rung();
+    if (status == ENOMEM) qp->requester().audit().on_post_refused();
+    context.engine().scheduler.run_soon(*qp);
+  });
 }
 
 // A poll helps only when it finds nothing, so the program gets to repost its receives in between.
@@ -86,7 +74,7 @@ bool show(const Post& post) noexcept try {
   if (status == 0) {
     assist(Visit::Posted);
   } else {
-    with_deferred_cancellation([&] { return show({*qp, status, *refused != first}); });
+    tell_of_refusal(*qp, status, *refused != first);
   }
   return status;
 }
@@ -95,7 +83,11 @@ bool show(const Post& post) noexcept try {
                                                ibv_qp* qp, ibv_send_wr* first,
                                                ibv_send_wr** refused) {
   const int status = real(qp, first, refused);
-  with_deferred_cancellation([&] { return show({*qp, status, status == 0 || *refused != first}); });
+  if (status == 0) {
+    tell_of_post(*qp, [](Context& context) { context.runtime().notice_post(); });
+  } else {
+    tell_of_refusal(*qp, status, *refused != first);
+  }
   return status;
 }
 
@@ -120,47 +112,13 @@ bool show(const Post& post) noexcept try {
   return real(context, values);
 }
 
-/// libmlx5 ignores these variables once it has an allocator, so ours has to stand aside for them.
-bool program_chooses_ring_memory(sim::Family family) {
-  constexpr std::array kVariables{"MLX_CQ_ALLOC_TYPE", "MLX_QP_ALLOC_TYPE", "MLX_SRQ_ALLOC_TYPE",
-                                  "MLX_RWQ_ALLOC_TYPE"};
-  return family == sim::Family::Mlx5 &&
-         std::any_of(kVariables.begin(), kVariables.end(),
-                     [](const char* name) { return std::getenv(name) != nullptr; });
-}
-
-void free_ring(void* memory, void* context) {
-  // A forked child still frees what it inherited, which is its parent's to give back.
-  if (const auto ours = our_side_of(context)) ours->runtime().simulator().free_ring(memory);
-}
-
-void set_allocator(const Context& ours, ibv_context* context, void* (*allocate)(size_t, void*)) {
-  const auto set = [&](auto attribute, auto allocators) {
-    using Setter = int(ibv_context*, decltype(attribute), void*);
-    reinterpret_cast<Setter*>(ours.provider().set_context_attr)(context, attribute, &allocators);
-  };
-  if (ours.profile().family == sim::Family::Mlx5) {
-    set(MLX5DV_CTX_ATTR_BUF_ALLOCATORS, mlx5dv_ctx_allocators{allocate, free_ring, context});
-  } else {
-    set(MLX4DV_SET_CTX_ATTR_BUF_ALLOCATORS, mlx4dv_ctx_allocators{allocate, free_ring, context});
-  }
-}
-
-void* allocate_ring(size_t size, void* context) {
-  const auto ours = our_side_of(context);
-  if (!ours) return nullptr;
-  // A choice made since the device was opened holds from the next ring on.
-  const sim::Family family = ours->profile().family;
-  if (program_chooses_ring_memory(family)) {
-    set_allocator(*ours, static_cast<ibv_context*>(context), nullptr);
-  }
-  return ours->runtime().simulator().allocate_ring(size);
-}
-
 }  // namespace
 
+std::shared_ptr<Context> our_side_of(ibv_context* context) {
+  return std::dynamic_pointer_cast<Context>(find_descriptor(context->cmd_fd));
+}
+
 void Provider::adopt(const Context& ours) const {
-  const sim::Family family = ours.profile().family;
   if (context == nullptr) return;
   if (ours.runtime().mode() == Runtime::Mode::Manual) {
     Wrapped<post_send_in_manual_mode>::wrap(context->context.ops.post_send);
@@ -171,10 +129,7 @@ void Provider::adopt(const Context& ours) const {
     Wrapped<create_polled_cq>::wrap(context->create_cq_ex);
   }
   Wrapped<query_rt_values>::wrap(context->query_rt_values);
-
-  if (set_context_attr != nullptr && !program_chooses_ring_memory(family)) {
-    set_allocator(ours, &context->context, allocate_ring);
-  }
+  if (set_context_attr != nullptr) offer_ring_allocator(ours, &context->context);
 }
 
 }  // namespace hcasim::abi

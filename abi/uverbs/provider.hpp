@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include <infiniband/verbs.h>
 
 namespace hcasim::abi {
@@ -16,5 +18,8 @@ struct Provider {
   /// Call once libibverbs has filled the context's function table.
   void adopt(const Context& ours) const;
 };
+
+/// Null in a forked child.
+std::shared_ptr<Context> our_side_of(ibv_context* context);
 
 }  // namespace hcasim::abi
