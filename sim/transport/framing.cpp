@@ -16,10 +16,6 @@ using ethernet::UdpHeader;
 constexpr uint16_t kRoceV1EtherType = 0x8915;
 constexpr uint16_t kRoceV2Port = 4791;
 
-constexpr uint32_t kLocalRouteSize = 8;
-constexpr uint32_t kBaseHeaderSize = 12;
-constexpr uint32_t kChecksumSize = 4;
-
 /// Where a packet lies in its message.
 struct Place {
   bool first;
@@ -91,13 +87,14 @@ Place place_of(const Packet& run, uint32_t index, uint32_t count) {
   return {run.has(Packet::kFirst) && index == 0, run.has(Packet::kLast) && index + 1 == count};
 }
 
-uint32_t extensions_size(const Packet& packet, Place place) {
-  uint32_t size = 0;
+/// From the base transport header to the end of the ICRC.
+uint16_t transport_length(const Packet& packet, Place place, uint32_t payload) {
+  uint32_t size = kBaseHeaderSize + round_up(payload, 4) + kIcrcSize;
   put_extensions(packet, place, 0, [&](const auto& field) { size += sizeof field; });
   return size;
 }
 
-/// `length` counts from the base transport header to the end of the ICRC.
+/// `length` is the packet's `transport_length`.
 HeaderRoom network_header(const Packet& packet, uint16_t length) {
   GlobalRouteHeader route = packet.grh;
   const NetworkHeader network = network_of(packet);
@@ -177,6 +174,10 @@ Packet as_roce(Packet packet) {
 
 }  // namespace
 
+uint16_t datagram_length(const Packet& datagram, uint32_t payload) {
+  return transport_length(datagram, {.first = true, .last = true}, payload);
+}
+
 HeaderRoom header_room(const Packet& datagram) {
   return network_header(datagram, datagram.grh.payload_length.get());
 }
@@ -190,8 +191,7 @@ std::vector<std::byte> frame_of(const Packet& run, Bytes payload, uint32_t index
   payload = payload.subspan(size_t{index} * run.mtu());
   payload = payload.first(std::min<size_t>(payload.size(), run.mtu()));
   const uint32_t padding = round_up(payload.size(), 4) - payload.size();
-  const uint16_t length =
-      kBaseHeaderSize + extensions_size(run, place) + payload.size() + padding + kChecksumSize;
+  const uint16_t length = transport_length(run, place, payload.size());
 
   std::vector<std::byte> frame;
   const auto append = [&](Bytes bytes) { frame.insert(frame.end(), bytes.begin(), bytes.end()); };

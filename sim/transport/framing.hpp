@@ -10,6 +10,10 @@
 
 namespace hcasim::sim {
 
+inline constexpr uint32_t kLocalRouteSize = 8;
+inline constexpr uint32_t kBaseHeaderSize = 12;
+inline constexpr uint32_t kIcrcSize = 4;
+
 using HeaderRoom = std::array<std::byte, sizeof(GlobalRouteHeader)>;
 
 inline NetworkHeader network_of(const Packet& packet) {
@@ -17,6 +21,9 @@ inline NetworkHeader network_of(const Packet& packet) {
   if (packet.roce.type == GidType::RoceV1) return NetworkHeader::RoceV1;
   return is_ipv4(packet.grh.source_gid) ? NetworkHeader::Ipv4 : NetworkHeader::Ipv6;
 }
+
+/// What the GRH of a UD packet with `payload` bytes gives as its length.
+uint16_t datagram_length(const Packet& datagram, uint32_t payload);
 
 /// The first 40 bytes of a UD receive: a GRH, an IPv6 header, or 20 zeros and an IPv4 header.
 HeaderRoom header_room(const Packet& datagram);
@@ -30,14 +37,14 @@ struct WireSize {
 /// Every packet is counted, so this adds up sizes and builds no frame. Keep it true to `frame_of`.
 inline WireSize wire_size(const Packet& run, uint32_t payload) {
   // By NetworkHeader: InfiniBand's local route header, or Ethernet's with its FCS, IP and UDP.
-  static constexpr std::array<uint8_t, 4> kRouting{8, 18 + 40, 18 + 40 + 8, 18 + 20 + 8};
+  static constexpr std::array<uint8_t, 4> kRouting{kLocalRouteSize, 18 + 40, 18 + 40 + 8,
+                                                   18 + 20 + 8};
   // By PacketKind: the extended headers of a message's first packet.
   static constexpr std::array<uint8_t, static_cast<size_t>(PacketKind::Count)> kOpening{
       0, 16, 16, 28, 28, 4, 12, 4, 4, 4};
-  constexpr uint32_t kBaseHeaderAndIcrc = 12 + 4;
 
   const NetworkHeader network = network_of(run);
-  uint32_t each = kRouting[static_cast<size_t>(network)] + kBaseHeaderAndIcrc;
+  uint32_t each = kRouting[static_cast<size_t>(network)] + kBaseHeaderSize + kIcrcSize;
   if (network == NetworkHeader::None && run.has(Packet::kHasGrh)) each += sizeof run.grh;
   if (run.service == Service::Ud) each += 8;
   if (run.service == Service::Xrc && is_request(run.kind)) each += 4;

@@ -7,6 +7,7 @@
 #include "sim/format/segments.hpp"
 #include "sim/queue/cq.hpp"
 #include "sim/queue/qp.hpp"
+#include "sim/transport/framing.hpp"
 #include "sim/transport/neighbours.hpp"
 
 namespace hcasim::sim {
@@ -29,12 +30,6 @@ PacketKind packet_kind_of(Operation operation) {
     case Operation::FetchAdd: return PacketKind::FetchAdd;
     default: return PacketKind::Send;
   }
-}
-
-/// The transport headers, the payload padded to four bytes, and the checksum.
-uint16_t datagram_length(const WorkRequest& request) {
-  constexpr uint32_t kOverhead = 12 + 8 + 4;
-  return kOverhead + (request.extra == Extra::Immediate ? 4 : 0) + round_up(request.length, 4);
 }
 
 }  // namespace
@@ -320,7 +315,7 @@ Packet Requester::make_request(const Task& task) const {
   if (is_datagram) {
     // A Q_Key with its top bit set stands for the QP's own.
     packet.key = request.qkey >> 31 ? qp_.attributes().qkey : request.qkey;
-    packet.grh.payload_length = datagram_length(request);
+    packet.grh.payload_length = datagram_length(packet, request.length);
   }
   return packet;
 }
