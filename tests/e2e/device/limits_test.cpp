@@ -9,6 +9,7 @@
 #include "sim/fabric/shared_fabric.hpp"
 #include "tests/process/temp_dir.hpp"
 #include "tests/support/fixture.hpp"
+#include "tests/support/xrc.hpp"
 
 namespace hcasim::test {
 namespace {
@@ -69,19 +70,41 @@ TEST(Limits, QpsAndRegionsRunOutWithTheFabricsNumbersUntilTheirOwnerLeaves) {
       testing::ExitedWithCode(0), "");
 }
 
-// The adapter's other kinds of object are counted in the same way, and take far longer to use up.
-TEST(Limits, ProtectionDomainsRunOutAtTheAdvertisedNumber) {
-  const Endpoint endpoint(kConnectX3);
-  ibv_context* const context = endpoint.context().get();
-  ibv_device_attr device{};
-  ASSERT_EQ(ibv_query_device(context, &device), 0);
+/// ConnectX-3 has the lowest limits.
+class AdvertisedLimit : public testing::Test {
+ protected:
+  void SetUp() override { ASSERT_EQ(ibv_query_device(context_.get(), &device_), 0); }
 
-  testing::internal::CaptureStderr();
-  const auto domains = fill_up_with([&] { return ibv_alloc_pd(context); }, device.max_pd);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(),
-              testing::HasSubstr("32764 such objects, which is the limit"));
-  // The endpoint has one.
-  EXPECT_EQ(domains.size() + 1, device.max_pd);
+  /// `held` objects of the kind exist already.
+  template <class Create>
+  static void expect_to_run_out_at(size_t limit, Create create, size_t held = 0) {
+    testing::internal::CaptureStderr();
+    const auto objects = fill_up_with(create, limit);
+    EXPECT_THAT(testing::internal::GetCapturedStderr(),
+                testing::HasSubstr(std::to_string(limit) + " such objects, which is the limit"));
+    EXPECT_EQ(held + objects.size(), limit);
+  }
+
+  const Context context_{kConnectX3};
+  ibv_device_attr device_{};
+};
+
+TEST_F(AdvertisedLimit, HoldsForProtectionDomains) {
+  const auto create = [&] { return ibv_alloc_pd(context_.get()); };
+  expect_to_run_out_at(device_.max_pd, create, /*held=*/1);
+}
+
+TEST_F(AdvertisedLimit, HoldsForRegions) {
+  char byte = 0;
+  expect_to_run_out_at(device_.max_mr, [&] { return ibv_reg_mr(context_.pd(), &byte, 1, 0); });
+}
+
+TEST_F(AdvertisedLimit, HoldsForQps) {
+  // These have no rings, which for so many would take half a gigabyte.
+  const Owned<ibv_xrcd> domain = own(open_domain(context_));
+  ibv_qp_init_attr_ex shape{
+      .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = domain.get()};
+  expect_to_run_out_at(device_.max_qp, [&] { return ibv_create_qp_ex(context_.get(), &shape); });
 }
 
 class FullFabric : public testing::Test {
