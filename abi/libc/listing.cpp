@@ -53,11 +53,13 @@ std::string_view special_directory(std::string_view path) {
   return found != special.end() ? *found : "";
 }
 
-/// A raw system call, since libc's is our own hook. 0 if the kernel cannot say.
-dev_t filesystem_of(int directory, const char* path) {
+/// Of `path`, or with none of `directory` itself; 0 if the kernel cannot say. Raw system calls,
+/// since libc's are our own hooks, and its fstat has the kernel look up an empty path.
+dev_t filesystem_of(int directory, const char* path = nullptr) {
   const int saved_errno = errno;
   struct stat status {};
-  syscall(SYS_newfstatat, directory, path, &status, AT_EMPTY_PATH);
+  path != nullptr ? syscall(SYS_newfstatat, directory, path, &status, 0)
+                  : syscall(SYS_fstat, directory, &status);
   errno = saved_errno;
   return status.st_dev;
 }
@@ -66,7 +68,7 @@ dev_t filesystem_of(int directory, const char* path) {
 bool is_on_a_filesystem_of_ours(int directory) {
   static constexpr std::array kPaths{"/dev", "/dev/shm", "/sys"};
   static constinit std::array<std::atomic<dev_t>, kPaths.size()> known{};
-  const dev_t filesystem = filesystem_of(directory, "");
+  const dev_t filesystem = filesystem_of(directory);
   for (size_t i = 0; i < kPaths.size(); ++i) {
     if (known[i].load(std::memory_order_relaxed) == 0) {
       known[i].store(filesystem_of(AT_FDCWD, kPaths[i]), std::memory_order_relaxed);

@@ -6,6 +6,8 @@
 
 #include <atomic>
 #include <charconv>
+#include <cstdint>
+#include <cstring>
 #include <span>
 
 #include "abi/libc/process.hpp"
@@ -62,13 +64,36 @@ class Walk {
   size_t unkept_ = 0;
 };
 
-bool names_a_mount(std::string_view path) {
-  for (auto name = take_name(path); !name.empty(); name = take_name(path)) {
-    for (const Mount& mount : kMounts) {
-      if (name.starts_with(mount.prefix)) return true;
-    }
+/// For each value of a name's letter at `place`, a bit for each mount whose prefix has it there.
+constexpr std::array<uint16_t, 256> mounts_by_letter(size_t place) {
+  static_assert(kMounts.size() <= 16);
+  std::array<uint16_t, 256> mounts{};
+  for (size_t i = 0; i < kMounts.size(); ++i) {
+    mounts[static_cast<uint8_t>(kMounts[i].prefix.at(place))] |= 1U << i;
   }
-  return false;
+  return mounts;
+}
+
+/// `find` comes here for every file, so two letters rule most names out with no comparison.
+bool begins_like_a_mount(const char* name) {
+  static constexpr auto kFirst = mounts_by_letter(0);
+  static constexpr auto kSecond = mounts_by_letter(1);
+  if (name[0] == '\0') return false;
+  if ((kFirst[static_cast<uint8_t>(name[0])] & kSecond[static_cast<uint8_t>(name[1])]) == 0) {
+    return false;
+  }
+  return std::ranges::any_of(kMounts, [&](const Mount& mount) {
+    return std::strncmp(name, mount.prefix.data(), mount.prefix.size()) == 0;
+  });
+}
+
+bool names_a_mount(const char* path) {
+  while (!begins_like_a_mount(path)) {
+    path = std::strchr(path, '/');
+    if (path == nullptr) return false;
+    ++path;
+  }
+  return true;
 }
 
 /// Raw system calls, since libc's functions are our own hooks. Empty if the kernel cannot say.
