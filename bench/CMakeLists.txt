@@ -4,7 +4,9 @@ add_executable(hcasim_bench heap.cpp main.cpp measures.cpp scale.cpp table.cpp t
 target_link_libraries(hcasim_bench PRIVATE
   hcasim_settings hcasim_test_support hcasim_test_server_client
   benchmark::benchmark fmt::fmt Threads::Threads)
-target_compile_definitions(hcasim_bench PRIVATE HCASIM_LAUNCHER="$<TARGET_FILE:hcasim_cli>")
+target_compile_definitions(hcasim_bench PRIVATE
+  HCASIM_LAUNCHER="$<TARGET_FILE:hcasim_cli>" HCASIM_LIBRARY="$<TARGET_SONAME_FILE:hcasim>"
+  HCASIM_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/mlx5_write.c")
 add_dependencies(hcasim_bench hcasim_cli)
 
 add_custom_target(bench COMMAND hcasim_bench USES_TERMINAL)

@@ -52,14 +52,25 @@ std::vector<Row> rows_of(const std::string& family, Writer writer, const std::st
   return rows;
 }
 
+Row row_of_command(const std::string& title, const std::vector<std::string>& command,
+                   Starter starter, double target) {
+  return {title,
+          kMilliseconds,
+          command_time(command, starter),
+          "env " + command[0],
+          command_time(command, Starter::Env),
+          target};
+}
+
 std::vector<Row> all_rows() {
   std::vector<Row> rows = rows_of("mlx5", Writer::Mlx5, "connectx6");
   for (const Row& row : rows_of("mlx4", Writer::Mlx4, "connectx3")) rows.push_back(row);
   const std::vector<std::string> search{"find", "/usr/include", "/usr/share", "-size", "+1G"};
-  rows.push_back({"hcasim run ibv_devinfo", kMilliseconds, command_time({"ibv_devinfo"}, true),
-                  "env ibv_devinfo", command_time({"ibv_devinfo"}, false), 10});
-  rows.push_back({"hcasim run find", kMilliseconds, command_time(search, true), "env find",
-                  command_time(search, false), 1.03});
+  const std::vector<std::string> build{"cc", "-O2", "-c", HCASIM_EXAMPLE, "-o", "/dev/null"};
+  rows.push_back(row_of_command("hcasim run ibv_devinfo", {"ibv_devinfo"}, Starter::Launcher, 10));
+  rows.push_back(row_of_command("hcasim run find", search, Starter::Launcher, 1.03));
+  rows.push_back(row_of_command("find under the preload", search, Starter::Preload, 1.03));
+  rows.push_back(row_of_command("cc under the preload", build, Starter::Preload, 1.03));
   return rows;
 }
 

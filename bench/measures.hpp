@@ -58,7 +58,11 @@ Measure perftest_stream(const std::string& profile, size_t bytes);
 /// The same two for UCX's tagged messages. The transport is "sm" or "tcp".
 Measure ucx_latency(const std::string& transport, size_t bytes);
 Measure ucx_stream(const std::string& transport, size_t bytes);
-/// From its start to its end, under `hcasim run` or `env`.
-Measure command_time(const std::vector<std::string>& command, bool simulated);
+
+/// `env`, `env LD_PRELOAD=libhcasim.so` or `hcasim run`.
+enum class Starter { Env, Preload, Launcher };
+
+/// From the command's start to its end.
+Measure command_time(const std::vector<std::string>& command, Starter starter);
 
 }  // namespace hcasim::bench

@@ -15,6 +15,8 @@ namespace hcasim::bench {
 namespace {
 
 constexpr int kToolRepetitions = 7;
+/// It takes many to tell 3% from noise.
+constexpr int kCommandRepetitions = 61;
 constexpr size_t kExchanges = 5000;
 
 /// About a tenth of a second's worth.
@@ -73,6 +75,14 @@ int run_quietly(test::Arguments command) {
   return status;
 }
 
+/// Its name in the results, and what goes before the command.
+std::pair<std::string, test::Arguments> words_of(Starter starter) {
+  if (starter == Starter::Env) return {"env", {"env"}};
+  if (starter == Starter::Preload) return {"preload", {"env", "LD_PRELOAD=" HCASIM_LIBRARY}};
+  // The device is the default one, in place of the six that this process has.
+  return {"hcasim_run", {HCASIM_LAUNCHER, "run", "--private", "--device", "connectx6", "--"}};
+}
+
 }  // namespace
 
 Measure perftest_latency(const std::string& tool, const std::string& profile, size_t bytes) {
@@ -104,17 +114,15 @@ Measure ucx_stream(const std::string& transport, size_t bytes) {
   });
 }
 
-Measure command_time(const std::vector<std::string>& command, bool simulated) {
-  // The device is the default one, in place of the six that this process has.
-  const test::Arguments starter =
-      simulated
-          ? test::Arguments{HCASIM_LAUNCHER, "run", "--private", "--device", "connectx6", "--"}
-          : test::Arguments{"env"};
-  return figure_of(fmt::format("{}/{}", simulated ? "hcasim_run" : "env", command[0]), 0, [=] {
+Measure command_time(const std::vector<std::string>& command, Starter starter) {
+  const auto [name, prefix] = words_of(starter);
+  const test::Arguments words = test::joined(prefix, command);
+  // With no adapter, ibv_devinfo ends with an error.
+  const bool may_fail = starter == Starter::Env;
+  return figure_of(fmt::format("{}/{}", name, command[0]), kCommandRepetitions, [=] {
     const auto start = std::chrono::steady_clock::now();
-    // With no adapter, a tool may well end with an error.
-    const int status = run_quietly(test::joined(starter, command));
-    if (!WIFEXITED(status) || WEXITSTATUS(status) == 127 || (simulated && status != 0)) {
+    const int status = run_quietly(words);
+    if (!WIFEXITED(status) || WEXITSTATUS(status) == 127 || (status != 0 && !may_fail)) {
       throw std::runtime_error(command[0] + " failed");
     }
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
