@@ -19,7 +19,7 @@ using namespace std::chrono_literals;
 // wait of a doorbell on an idle device, and sets what an idle device costs.
 constexpr Nanos kShortestNap = 20us;
 constexpr Nanos kShortestPolledNap = 250us;
-constexpr Nanos kLongestNap = 3ms;
+constexpr Nanos kLongestNap = 5ms;
 constexpr int kIdleTimePerNap = 8;
 
 constexpr Nanos kShortestSpin = 4us;
