@@ -246,6 +246,7 @@ Result<Config> Config::from_environment() {
 
 std::vector<std::string> Config::device_names() const {
   std::vector<std::string> names;
+  names.reserve(devices.size());
   int mlx4_count = 0;
   int mlx5_count = 0;
   for (const Device& device : devices) {

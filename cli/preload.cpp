@@ -36,7 +36,7 @@ Result<fs::path> find_library() {
 /// LD_PRELOAD has no way to quote its separators or "$", so such a path is reached by a link.
 Result<fs::path> preloadable_path(const fs::path& library, const fs::path& scratch) {
   if (library.string().find_first_of(" :$") == std::string::npos) return library;
-  const fs::path link = scratch / text("{}-{:x}.so", kLibraryStem, fs::hash_value(library));
+  fs::path link = scratch / text("{}-{:x}.so", kLibraryStem, fs::hash_value(library));
   std::error_code failure;
   fs::create_symlink(library, link, failure);
   if (!failure || failure == std::errc::file_exists) return link;

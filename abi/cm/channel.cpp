@@ -47,6 +47,7 @@ Channel::Channel(std::shared_ptr<Runtime> runtime, Descriptor reader, Descriptor
   manager_ = &Manager::of(*runtime_);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a payload of one extent is never too long.
 Channel::~Channel() {
   const Runtime::Session session(*runtime_);
   while (!handles_.empty()) manager_->destroy(*handles_.begin());

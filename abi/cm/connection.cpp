@@ -67,6 +67,7 @@ Connection::Connection(Id& id, const Path& path, uint16_t remote_adapter)
       retry_(manager_.engine()),
       deadline_(manager_.engine()) {}
 
+// NOLINTNEXTLINE(bugprone-exception-escape): a payload of one extent is never too long.
 Connection::~Connection() {
   try {
     switch (state_) {

@@ -173,8 +173,8 @@ Result<std::shared_ptr<Subscribers>> subscribers_of(const Call& call) {
     return object->events;
   }
   ObjectTable& objects = call.context().objects();
-  if (const auto port = objects.by_number<PortSubscribers>(sim::kPortNumber)) return port;
-  const auto port = std::make_shared<PortSubscribers>(call.context().adapter());
+  if (auto port = objects.by_number<PortSubscribers>(sim::kPortNumber)) return port;
+  auto port = std::make_shared<PortSubscribers>(call.context().adapter());
   objects.enrol(sim::kPortNumber, port);
   objects.add(port);
   return port;

@@ -181,7 +181,7 @@ Verdict Responder::check_framing(const Packet& request, const Payload& payload) 
   }
   const uint32_t mtu = 1U << qp_.attributes().mtu_log2;
   const bool is_whole = request.has(Packet::kFirst) && request.has(Packet::kLast);
-  if (request.mtu() != mtu && !(is_whole && payload.size() <= std::min(mtu, request.mtu()))) {
+  if (request.mtu() != mtu && (!is_whole || payload.size() > std::min(mtu, request.mtu()))) {
     return broke(Rule::MtuMismatch, "the packets were cut for an MTU of {}, the responder's is {}",
                  request.mtu(), mtu);
   }

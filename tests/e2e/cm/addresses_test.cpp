@@ -355,7 +355,7 @@ TEST_F(EventDescriptor, HandsEventsOverWithAnIdThatMigrates) {
 std::atomic<int> signals_handled{0};
 
 TEST_F(EventDescriptor, IsInterruptedOrRestartedAsTheHandlerAsks) {
-  for (const int flags : {0, int{SA_RESTART}}) {
+  for (const int flags : {0, SA_RESTART}) {
     struct sigaction action {};
     action.sa_handler = [](int) { ++signals_handled; };
     action.sa_flags = flags;

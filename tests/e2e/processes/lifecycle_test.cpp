@@ -242,6 +242,7 @@ TEST_P(Threads, ShareOneQp) {
   Child peer = passive_peer(device());
   Connected endpoint(peer, device());
   std::vector<std::future<void>> threads;
+  threads.reserve(kThreads);
   for (uint64_t thread = 0; thread < kThreads; ++thread) {
     threads.push_back(std::async(std::launch::async, [&, thread] {
       for (uint64_t slot = thread * kEach; slot < (thread + 1) * kEach; ++slot) {

@@ -91,7 +91,7 @@ void expect_flat(const char* what, const std::vector<Holdings>& rounds, uint64_t
 TEST_F(Soak, LosesAndLeaksNothing) {
   const Clock::time_point end =
       Clock::now() + std::chrono::seconds(setting("HCASIM_TEST_SECONDS", 600));
-  std::cout << "HCASIM_TEST_SEED=" << seed_ << std::endl;
+  std::cout << "HCASIM_TEST_SEED=" << seed_ << '\n' << std::flush;
   std::vector<Holdings> rounds;
   fill_vacancies();
   while (Clock::now() < end || rounds.size() < 4) {

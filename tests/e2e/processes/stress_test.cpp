@@ -8,7 +8,7 @@ namespace {
 using Stress = swarm::Swarm;
 
 TEST_F(Stress, EveryRequestCompletesOnceAndInOrderAmidKills) {
-  std::cout << "HCASIM_TEST_SEED=" << seed_ << std::endl;
+  std::cout << "HCASIM_TEST_SEED=" << seed_ << '\n' << std::flush;
   fill_vacancies();
   for (uint32_t round = setting("HCASIM_TEST_ROUNDS", 6); round > 0; --round) {
     run_a_round();

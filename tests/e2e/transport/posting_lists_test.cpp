@@ -17,6 +17,7 @@ constexpr size_t kPiece = 16;
 /// WRITEs of one piece each, of which only the last is signaled.
 std::vector<Request> list_of_writes(const Pair& pair) {
   std::vector<Request> list;
+  list.reserve(kListLength);
   for (size_t index = 0; index < kListLength; ++index) {
     list.push_back(write_at(pair, index * kPiece, kPiece).with_id(index).unsignaled());
   }

@@ -241,8 +241,9 @@ TEST_F(Waking, IsNeverLostForRecordsOrForRoom) {
     }
     EXPECT_EQ(received, expected);
   };
-  const auto other = std::async(std::launch::async, [&] { take_turns(*sender_, to_); });
+  auto other = std::async(std::launch::async, [&] { take_turns(*sender_, to_); });
   take_turns(*receiver_, sender_->self());
+  other.get();
 }
 
 TEST_F(Waking, ReachesAPolledMemberThatHasStoppedPolling) {
