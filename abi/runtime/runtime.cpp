@@ -1,7 +1,12 @@
 #include "abi/runtime/runtime.hpp"
 
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <cerrno>
+
+#include "abi/runtime/poll_pacer.hpp"
 #include "abi/runtime/simulator.hpp"
 
 namespace hcasim::abi {
@@ -12,9 +17,20 @@ using namespace std::chrono_literals;
 /// Bounds a command's wait behind traffic that never ends.
 constexpr int kStepsToSettle = 64;
 constexpr uint32_t kAssistsPerTick = 32;
-constexpr uint32_t kVainPollsPerYield = 1024;
 
-__attribute__((tls_model("initial-exec"))) thread_local uint32_t vain_polls = 0;
+struct HostScheduler {
+  static Nanos now() { return read_host_clock(); }
+  static void yield() { sched_yield(); }
+  /// Not through libc's nanosleep: a poll is no cancellation point, and leaves errno alone.
+  static void nap() {
+    const int saved_errno = errno;
+    const timespec length{.tv_sec = 0, .tv_nsec = Nanos(20us).count()};
+    syscall(SYS_nanosleep, &length, nullptr);
+    errno = saved_errno;
+  }
+};
+
+__attribute__((tls_model("initial-exec"))) constinit thread_local PollPacer poll_pacer;
 
 }  // namespace
 
@@ -101,9 +117,8 @@ bool Runtime::assist(Visit visit) noexcept {
     }
   }
 
-  // With more pollers than cores, the one that we wait for may need ours.
-  vain_polls = worked ? 0 : vain_polls + 1;
-  if (vain_polls % kVainPollsPerYield == kVainPollsPerYield - 1) sched_yield();
+  HostScheduler host;
+  poll_pacer.note_poll(worked, host);
   return worked;
 }
 
