@@ -1,10 +1,8 @@
 #include "abi/runtime/runtime.hpp"
 
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
-#include <cerrno>
+#include <ctime>
 
 #include "abi/runtime/poll_pacer.hpp"
 #include "abi/runtime/simulator.hpp"
@@ -21,12 +19,10 @@ constexpr uint32_t kAssistsPerTick = 32;
 struct HostScheduler {
   static Nanos now() { return read_host_clock(); }
   static void yield() { sched_yield(); }
-  /// Not through libc's nanosleep: a poll is no cancellation point, and leaves errno alone.
+  /// The caller's OwnWork holds off cancellation and keeps errno. A signal may end the nap early.
   static void nap() {
-    const int saved_errno = errno;
     const timespec length{.tv_sec = 0, .tv_nsec = Nanos(20us).count()};
-    syscall(SYS_nanosleep, &length, nullptr);
-    errno = saved_errno;
+    nanosleep(&length, nullptr);
   }
 };
 
