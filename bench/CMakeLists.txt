@@ -3,6 +3,9 @@ find_package(benchmark REQUIRED)
 add_executable(timed_writes timed_writes.cpp)
 target_link_libraries(timed_writes PRIVATE hcasim_settings hcasim_test_support)
 
+add_executable(timed_ping_pong timed_ping_pong.cpp)
+target_link_libraries(timed_ping_pong PRIVATE hcasim_settings hcasim_test_support Threads::Threads)
+
 add_executable(timed_memory timed_memory.c)
 target_link_libraries(timed_memory PRIVATE hcasim_settings PkgConfig::verbs Threads::Threads)
 
@@ -15,8 +18,9 @@ target_compile_definitions(hcasim_bench PRIVATE
   HCASIM_LAUNCHER="$<TARGET_FILE:hcasim_cli>" HCASIM_LIBRARY="$<TARGET_SONAME_FILE:hcasim>"
   HCASIM_EXAMPLE="${PROJECT_SOURCE_DIR}/examples/mlx5_write.c"
   HCASIM_TIMED_WRITES="$<TARGET_FILE:timed_writes>"
+  HCASIM_TIMED_PING_PONG="$<TARGET_FILE:timed_ping_pong>"
   HCASIM_TIMED_MEMORY="$<TARGET_FILE:timed_memory>")
-add_dependencies(hcasim_bench hcasim_cli timed_memory timed_writes)
+add_dependencies(hcasim_bench hcasim_cli timed_memory timed_ping_pong timed_writes)
 # It uses fmt as a shared library, which changes fmt's headers.
 set_target_properties(hcasim_bench PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 

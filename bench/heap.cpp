@@ -8,7 +8,7 @@
 
 #include <fmt/core.h>
 
-#include "bench/idle_qps.hpp"
+#include "bench/bystanders.hpp"
 #include "bench/measures.hpp"
 #include "sim/queue/status.hpp"
 

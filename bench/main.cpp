@@ -21,25 +21,31 @@ std::vector<Row> rows_of(const std::string& family, Writer writer, const std::st
   const std::string device = family + "_0";
   std::vector<Row> rows{
       {"doorbell to CQE, 8 B", kMicroseconds, writes(writer, 8, 1), "two-thread round trip",
-       thread_round_trip(), 1.5},
+       thread_round_trip(), 2},
       {"doorbell to CQE, 8 B", kMicroseconds, writes(writer, 8, 1), "bare two-thread ring",
        writes(Writer::Bare, 8, 1), std::nullopt},
       {"WQE rate, 8 B", kMillionsPerSecond, writes(writer, 8, 64), "UCX over shared memory",
-       ucx_stream("sm", 8), 1},
+       ucx_stream("sm", 8), 1.5},
       {"WQE rate, 8 B", kMillionsPerSecond, writes(writer, 8, 64), "bare two-thread ring",
        writes(Writer::Bare, 8, 64), std::nullopt},
       {"WRITE, 1 MiB", kGigabytesPerSecondOfMiB, writes(writer, kMiB, 1), "memcpy",
        memory_copy(kMiB), 0.85},
       {"ib_send_lat, 8 B", kMicroseconds, perftest_latency("ib_send_lat", profile, 8),
-       "UCX over shared memory", ucx_latency("sm", 8), 2},
+       "UCX over shared memory", ucx_latency("sm", 8), 2.5},
       {"ib_send_lat, 8 B", kMicroseconds, perftest_latency("ib_send_lat", profile, 8),
        "UCX over loopback TCP", ucx_latency("tcp", 8), 1},
       {"ib_write_lat, 8 B", kMicroseconds, perftest_latency("ib_write_lat", profile, 8),
-       "UCX over loopback TCP", ucx_latency("tcp", 8), 1.5},
+       "UCX over loopback TCP", ucx_latency("tcp", 8), 1},
       {"ib_write_bw, 1 MiB", kGigabytesPerSecondOfMiB, perftest_stream(profile, kMiB),
-       "UCX over shared memory", ucx_stream("sm", kMiB), 0.8},
-      {"doorbell to CQE beside 10,000 QPs", kMicroseconds, writes(writer, 8, 1, 10'000), "alone",
-       writes(writer, 8, 1), 1.2},
+       "UCX over shared memory", ucx_stream("sm", kMiB), 1.2},
+      {"doorbell to CQE beside 10,000 QPs", kMicroseconds,
+       writes(writer, 8, 1, {.idle_qps = 10'000}), "alone", writes(writer, 8, 1), 1.2},
+      {"doorbell to CQE beside 1,000 idle contexts", kMicroseconds,
+       writes(writer, 8, 1, {.contexts = 1000}), "alone", writes(writer, 8, 1), 1.5},
+      {"doorbell to CQE beside 10,000 QPs that wait for a receive", kMicroseconds,
+       writes(writer, 8, 1, {.waiting_qps = 10'000}), "alone", writes(writer, 8, 1), 3},
+      {"creating and arming a CQ, at 60,000", kMicroseconds, arming_cqs(device, 60'000), "at 1,000",
+       arming_cqs(device, 1000), 1.5},
       {"connecting 100,000 QPs", kMilliseconds, connecting_qps(device, 100'000), "10,000",
        connecting_qps(device, 10'000), 12},
       {"registering 100,000 regions", kMilliseconds, registering_regions(device, 100'000), "10,000",
@@ -47,7 +53,7 @@ std::vector<Row> rows_of(const std::string& family, Writer writer, const std::st
       {"our memory for a QP", kKibibytes, memory_per_qp(device, 10'000), "allowance",
        allowance("qp_memory", 2048), 1},
       {"idle with 1,000 QPs", kPercent, idle_load(device, 1000), "a spinning thread",
-       spinning_load(), 0.02}};
+       spinning_load(), 0.003}};
   for (const int batch : {1, 64}) {
     rows.push_back(
         {"time for a WQE with the default checks, " + std::to_string(batch) + " to a doorbell",
@@ -76,6 +82,16 @@ Row row_of_command(const std::string& title, const std::vector<std::string>& com
 std::vector<Row> all_rows() {
   std::vector<Row> rows = rows_of("mlx5", Writer::Mlx5, "connectx6");
   for (const Row& row : rows_of("mlx4", Writer::Mlx4, "connectx3")) rows.push_back(row);
+  for (const auto& [way, how] :
+       std::vector<std::pair<std::string, std::string>>{{"own", "pthread_sigmask"},
+                                                        {"inherited", "the creating thread"},
+                                                        {"attribute", "the thread's attributes"},
+                                                        {"exec", "the program before exec"},
+                                                        {"syscall", "a raw system call"}}) {
+    rows.push_back({"ping-pong with all signals blocked by " + how, kPercent,
+                    slowing_by_blocked_signals("mlx5_0", way), "with none",
+                    allowance("open_signals", 1), 1.5});
+  }
   for (const auto& [title, bytes, has_second_thread] :
        std::vector<std::tuple<std::string, size_t, bool>>{
            {"malloc and free, 64 B", 64, true},
@@ -94,7 +110,7 @@ std::vector<Row> all_rows() {
                   "UCX over loopback TCP", ucx_latency("tcp", 8), 2});
   const std::vector<std::string> search{"find", "/usr/include", "/usr/share", "-size", "+1G"};
   const std::vector<std::string> build{"cc", "-O2", "-c", HCASIM_EXAMPLE, "-o", "/dev/null"};
-  rows.push_back(row_of_command("hcasim run ibv_devinfo", {"ibv_devinfo"}, Starter::Launcher, 10));
+  rows.push_back(row_of_command("hcasim run ibv_devinfo", {"ibv_devinfo"}, Starter::Launcher, 3));
   rows.push_back(row_of_command("hcasim run find", search, Starter::Launcher, 1.03));
   rows.push_back(row_of_command("find under the preload", search, Starter::Preload, 1.03));
   rows.push_back(row_of_command("cc under the preload", build, Starter::Preload, 1.03));

@@ -1,8 +1,10 @@
 #include "bench/measures.hpp"
 
+#include <optional>
+
 #include <fmt/core.h>
 
-#include "bench/idle_qps.hpp"
+#include "bench/bystanders.hpp"
 #include "bench/writers.hpp"
 
 namespace hcasim::bench {
@@ -13,18 +15,28 @@ void require(bool delivered) {
   if (!delivered) throw std::runtime_error("the data did not arrive");
 }
 
+constexpr const char* kAlone = "alone";
+
+std::string name_of(const Crowd& crowd) {
+  if (crowd.idle_qps > 0) return fmt::format("idle_qps_{}", crowd.idle_qps);
+  if (crowd.waiting_qps > 0) return fmt::format("waiting_qps_{}", crowd.waiting_qps);
+  return crowd.contexts > 0 ? fmt::format("contexts_{}", crowd.contexts) : kAlone;
+}
+
 template <class AnyWriter>
-Measure writes_by(const char* name, size_t bytes, int batch, size_t idle_qps) {
-  return {fmt::format("{}/write_{}B/batch_{}/idle_{}", name, bytes, batch, idle_qps),
+Measure writes_by(const char* name, size_t bytes, int batch, const Crowd& crowd) {
+  const std::string beside = name_of(crowd);
+  return {fmt::format("{}/write_{}B/batch_{}/{}", name, bytes, batch, beside),
           [=](benchmark::State& state) {
             AnyWriter writer(bytes);
-            std::optional<IdleQps> idle;
-            if constexpr (requires { writer.pd(); }) idle.emplace(writer.pd(), idle_qps);
+            std::optional<Bystanders> others;
+            if constexpr (requires { writer.pd(); }) others.emplace(writer.pd(), crowd);
             warm_up(writer, batch);
             while (state.KeepRunningBatch(batch)) write_batch(writer, batch);
             require(writer.delivered());
+            if (others && !others->are_unchanged()) throw std::runtime_error("a QP has given up");
           },
-          false, idle_qps > 0 ? 7 : 0};
+          false, beside != kAlone ? 7 : 0};
 }
 
 }  // namespace
@@ -36,10 +48,10 @@ Measure figure_of(const std::string& name, int repetitions, const std::function<
   return {name, run, true, repetitions};
 }
 
-Measure writes(Writer writer, size_t bytes, int batch, size_t idle_qps) {
-  if (writer == Writer::Mlx5) return writes_by<Mlx5Writer>("mlx5", bytes, batch, idle_qps);
-  if (writer == Writer::Mlx4) return writes_by<Mlx4Writer>("mlx4", bytes, batch, idle_qps);
-  return writes_by<BareWriter>("bare", bytes, batch, idle_qps);
+Measure writes(Writer writer, size_t bytes, int batch, const Crowd& crowd) {
+  if (writer == Writer::Mlx5) return writes_by<Mlx5Writer>("mlx5", bytes, batch, crowd);
+  if (writer == Writer::Mlx4) return writes_by<Mlx4Writer>("mlx4", bytes, batch, crowd);
+  return writes_by<BareWriter>("bare", bytes, batch, crowd);
 }
 
 Measure thread_round_trip() {

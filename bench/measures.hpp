@@ -28,9 +28,19 @@ Measure figure_of(const std::string& name, int repetitions, const std::function<
 
 enum class Writer { Mlx5, Mlx4, Bare };
 
+/// What else the device holds meanwhile: one of these kinds.
+struct Crowd {
+  /// Connected, and in the writer's context.
+  size_t idle_qps = 0;
+  /// Likewise, each with a SEND that finds no receive.
+  size_t waiting_qps = 0;
+  /// Each with a connected QP and a CQ.
+  size_t contexts = 0;
+};
+
 /// Hand-built WRITEs, `batch` to a doorbell. The last is signaled and awaited before the next
-/// batch. The idle QPs are connected, and in the writer's context.
-Measure writes(Writer writer, size_t bytes, int batch, size_t idle_qps = 0);
+/// batch.
+Measure writes(Writer writer, size_t bytes, int batch, const Crowd& crowd = {});
 
 /// A store that a spinning thread sees, and its answer seen, on separate cache lines.
 Measure thread_round_trip();
@@ -46,6 +56,8 @@ Measure plain_udp_stream(size_t bytes);
 /// The time to create and connect `count` QPs, or to register that many regions.
 Measure connecting_qps(std::string_view device, size_t count);
 Measure registering_regions(std::string_view device, size_t count);
+/// The time to create and arm one more CQ, in a context that has `count` armed ones.
+Measure arming_cqs(std::string_view device, size_t count);
 /// Bytes of the simulator's own memory for each of `count` connected QPs.
 Measure memory_per_qp(std::string_view device, size_t count);
 /// This process's share of a core, while it sleeps with connected QPs or spins with none.
@@ -71,6 +83,11 @@ Measure ucx_stream(const std::string& transport, size_t bytes);
 Measure slowing_by_checks(const std::string& family, int batch);
 /// How much longer the first doorbells of a process take by default than with only the free checks.
 Measure cost_of_first_checks(const std::string& family, int qps);
+
+/// The time for an exchange of SENDs between two processes whose threads block all signals, over
+/// that when they block none. `way` is one of timed_ping_pong's, or "exec". Each repetition takes
+/// both.
+Measure slowing_by_blocked_signals(const std::string& device, const std::string& way);
 
 /// The time to get and release `bytes` by malloc, or with 0 a page by mmap, beside 1,000 regions,
 /// over that without hcasim. Each repetition takes both.

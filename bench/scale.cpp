@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "bench/idle_qps.hpp"
+#include "bench/bystanders.hpp"
 #include "bench/measures.hpp"
 
 namespace hcasim::bench {
@@ -67,6 +67,28 @@ Measure registering_regions(std::string_view device, size_t count) {
     }
     return seconds_since(start);
   });
+}
+
+Measure arming_cqs(std::string_view device, size_t count) {
+  constexpr size_t kTimed = 1000;
+  const auto take = [=, name = std::string(device)] {
+    malloc_trim(0);
+    const test::Context context(name);
+    const auto channel = test::own(ibv_create_comp_channel(context.get()));
+    std::vector<test::Owned<ibv_cq>> cqs;
+    cqs.reserve(count + kTimed);
+    const auto grow_to = [&](size_t size) {
+      while (cqs.size() < size) {
+        cqs.push_back(test::own(ibv_create_cq(context.get(), 1, nullptr, channel.get(), 0)));
+        test::check(ibv_req_notify_cq(cqs.back().get(), 0), "ibv_req_notify_cq");
+      }
+    };
+    grow_to(count);
+    const Clock::time_point start = Clock::now();
+    grow_to(count + kTimed);
+    return seconds_since(start) / kTimed;
+  };
+  return figure_of(fmt::format("{}/arm_cq_{}", device, count), 5, take);
 }
 
 Measure idle_load(std::string_view device, size_t qps) {

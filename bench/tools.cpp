@@ -171,6 +171,19 @@ Measure cost_of_first_checks(const std::string& family, int qps) {
   });
 }
 
+Measure slowing_by_blocked_signals(const std::string& device, const std::string& way) {
+  const auto timed = [=](const std::string& how) {
+    const test::Arguments launcher{HCASIM_LAUNCHER, "run", "--private", "--"};
+    const test::Arguments command =
+        how == "exec"
+            ? test::Arguments{"env", "--block-signal", HCASIM_TIMED_PING_PONG, device, "none"}
+            : test::Arguments{HCASIM_TIMED_PING_PONG, device, how};
+    return figure_from(test::joined(launcher, command));
+  };
+  return figure_of(fmt::format("{}/blocked_signals/{}", device, way), 5,
+                   [=] { return timed(way) / timed("none"); });
+}
+
 Measure slowing_of_memory_calls(size_t bytes, bool has_second_thread) {
   test::Arguments command{HCASIM_TIMED_MEMORY, std::to_string(bytes)};
   if (has_second_thread) command.push_back("threaded");
