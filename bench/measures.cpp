@@ -1,7 +1,5 @@
 #include "bench/measures.hpp"
 
-#include <optional>
-
 #include <fmt/core.h>
 
 #include "bench/bystanders.hpp"
@@ -24,19 +22,36 @@ std::string name_of(const Crowd& crowd) {
 }
 
 template <class AnyWriter>
-Measure writes_by(const char* name, size_t bytes, int batch, const Crowd& crowd) {
-  const std::string beside = name_of(crowd);
-  return {fmt::format("{}/write_{}B/batch_{}/{}", name, bytes, batch, beside),
-          [=](benchmark::State& state) {
+Measure writes_alone(const std::string& name, size_t bytes, int batch) {
+  return {name, [=](benchmark::State& state) {
             AnyWriter writer(bytes);
-            std::optional<Bystanders> others;
-            if constexpr (requires { writer.pd(); }) others.emplace(writer.pd(), crowd);
             warm_up(writer, batch);
             while (state.KeepRunningBatch(batch)) write_batch(writer, batch);
             require(writer.delivered());
-            if (others && !others->are_unchanged()) throw std::runtime_error("a QP has given up");
-          },
-          false, beside != kAlone ? 7 : 0};
+          }};
+}
+
+/// It keeps its own time, or the crowd would be made again for each guess at the iterations.
+template <class AnyWriter>
+Measure writes_beside(const std::string& name, size_t bytes, int batch, const Crowd& crowd) {
+  return figure_of(name, 7, [=] {
+    AnyWriter writer(bytes);
+    const Bystanders others(writer.pd(), crowd);
+    const double seconds = time_steadily(writer, batch, std::chrono::milliseconds(200));
+    require(writer.delivered());
+    if (!others.are_unchanged()) throw std::runtime_error("a QP has given up");
+    return seconds;
+  });
+}
+
+template <class AnyWriter>
+Measure writes_by(const char* kind, size_t bytes, int batch, const Crowd& crowd) {
+  const std::string name =
+      fmt::format("{}/write_{}B/batch_{}/{}", kind, bytes, batch, name_of(crowd));
+  if constexpr (requires(AnyWriter writer) { writer.pd(); }) {
+    if (name_of(crowd) != kAlone) return writes_beside<AnyWriter>(name, bytes, batch, crowd);
+  }
+  return writes_alone<AnyWriter>(name, bytes, batch);
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ Measure arming_cqs(std::string_view device, size_t count) {
     grow_to(count + kTimed);
     return seconds_since(start) / kTimed;
   };
-  return figure_of(fmt::format("{}/arm_cq_{}", device, count), 5, take);
+  return figure_of(fmt::format("{}/arm_cq_{}", device, count), 3, take);
 }
 
 Measure idle_load(std::string_view device, size_t qps) {

@@ -74,7 +74,8 @@ bool print_table(const std::vector<Row>& rows, const Samples& samples) {
     };
     const auto spread = [](const Summary& of) { return fmt::format("{:.0f}%", 100 * of.spread); };
     lines.push_back({row.title, median(subject), spread(subject), row.reference_title,
-                     median(reference), spread(reference), fmt::format("{:.2f}", ratio), verdict});
+                     median(reference), spread(reference),
+                     fmt::format("{:.{}f}", ratio, ratio < 0.01 ? 4 : 2), verdict});
   }
   fmt::print("\n");
   print_aligned(lines);

@@ -23,13 +23,7 @@ double seconds_since(Clock::time_point start) {
 template <class AnyWriter>
 double time_steady(int batch) {
   AnyWriter writer(8);
-  warm_up(writer, batch);
-  const Clock::time_point start = Clock::now();
-  size_t writes = 0;
-  while (seconds_since(start) < 0.5) {
-    for (int i = 0; i < 1000; ++i, writes += batch) write_batch(writer, batch);
-  }
-  return seconds_since(start) / double(writes);
+  return time_steadily(writer, batch, std::chrono::milliseconds(500));
 }
 
 template <class AnyWriter>

@@ -59,6 +59,19 @@ void warm_up(AnyWriter& writer, int batch) {
   while (std::chrono::steady_clock::now() < end) write_batch(writer, batch);
 }
 
+/// Warms up, and returns the seconds for each WRITE over about `span`.
+template <class AnyWriter>
+double time_steadily(AnyWriter& writer, int batch, std::chrono::duration<double> span) {
+  warm_up(writer, batch);
+  const auto start = std::chrono::steady_clock::now();
+  std::chrono::duration<double> taken{};
+  size_t writes = 0;
+  for (; taken < span; taken = std::chrono::steady_clock::now() - start) {
+    for (int i = 0; i < 100; ++i, writes += batch) write_batch(writer, batch);
+  }
+  return taken.count() / double(writes);
+}
+
 inline constexpr uint32_t kQueueDepth = 128;
 
 /// Two connected RC QPs of one device. The requester's buffer is the source.

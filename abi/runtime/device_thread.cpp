@@ -9,6 +9,7 @@
 
 #include "abi/runtime/own_thread.hpp"
 #include "abi/runtime/simulator.hpp"
+#include "sim/host/debugger.hpp"
 #include "sim/host/task_status.hpp"
 
 namespace hcasim::abi {
@@ -17,11 +18,15 @@ namespace {
 using namespace std::chrono_literals;
 
 // Shorter naps can starve the thread for milliseconds on a busy machine. The longest bounds the
-// wait of a doorbell on an idle device, and sets what an idle device costs.
+// wait of a polled doorbell on an idle device.
 constexpr Nanos kShortestNap = 20us;
 constexpr Nanos kShortestPolledNap = 250us;
 constexpr Nanos kLongestNap = 5ms;
 constexpr int kIdleTimePerNap = 8;
+/// Sets what an idle device costs, and how coarse its clocks and watchdogs are.
+constexpr Nanos kLongestDoze = sim::Watchdog::kPeriod;
+constexpr Nanos kShortestDoze = 1ms;
+constexpr Nanos kIdleTimeToTrap = kLongestNap * kIdleTimePerNap;
 
 constexpr Nanos kShortestSpin = 4us;
 constexpr Nanos kLongestSpin = 256us;
@@ -77,6 +82,12 @@ void DeviceThread::note_leftover_work() {
   if (!relies_on_polls_.load(std::memory_order_relaxed)) runtime_.engine_.fabric.wake();
 }
 
+void DeviceThread::end_doze() {
+  is_dozing_ = false;
+  roused_at_ = read_host_clock();
+  runtime_.engine_.fabric.wake();
+}
+
 void DeviceThread::await_catching_up() {
   must_catch_up_ = true;
   const Nanos deadline = read_host_clock() + kLongestCatchingUp;
@@ -113,6 +124,7 @@ bool DeviceThread::run() {
     const Nanos shortest = polled ? kShortestPolledNap : kShortestNap;
     runtime_.engine_.fabric.wait(std::max(nap.value_or(shortest), shortest), polled);
     const Nanos now = read_host_clock();
+    if (doze_ > Nanos{}) sim::watch_for_debugger(now, doze_);
     // Records keep us awake, and the thread that has the engine may need our core to read them.
     if (!nap && now - lay_down < kShortestNap) std::this_thread::sleep_for(kShortestNap);
 
@@ -129,6 +141,9 @@ std::optional<Nanos> DeviceThread::serve(bool may_spin) {
   std::unique_lock lock(runtime_.lock_, std::try_to_lock);
   if (!lock) return std::nullopt;
 
+  is_dozing_ = false;
+  // A packet must not find its port as it was that long ago.
+  if (std::exchange(doze_, {}) > kLongestNap) runtime_.follow_interfaces();
   if (must_catch_up_) {
     engine.notice_doorbells();
     runtime_.settle();
@@ -158,8 +173,16 @@ std::optional<Nanos> DeviceThread::serve(bool may_spin) {
   if (spins) spin_limit_ = spin_paid ? kLongestSpin : std::max(spin_limit_ / 2, kShortestSpin);
 
   if (engine.network.is_paused()) return std::nullopt;
-  const Nanos nap = std::min((now - last_work_) / kIdleTimePerNap, kLongestNap);
-  return std::min(nap, engine.scheduler.next_deadline() - now);
+  return std::min(choose_nap(now, may_spin), engine.scheduler.next_deadline() - now);
+}
+
+Nanos DeviceThread::choose_nap(Nanos now, bool may_doze) {
+  const Nanos undisturbed = now - std::max(last_work_, roused_at_);
+  is_dozing_ = may_doze && undisturbed >= kShortestDoze && runtime_.announces_all_work();
+  if (is_dozing_) return doze_ = std::min(undisturbed, kLongestDoze);
+  // The next step polls what was stored before these traps.
+  if (may_doze && undisturbed >= kIdleTimeToTrap) runtime_.engine_.uars.trap_more(now);
+  return std::min((now - last_work_) / kIdleTimePerNap, kLongestNap);
 }
 
 }  // namespace hcasim::abi

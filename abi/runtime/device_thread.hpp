@@ -13,7 +13,7 @@ namespace hcasim::abi {
 class Runtime;
 
 /// Drives the engine for programs that call nothing. It spins while that pays, and otherwise naps
-/// for longer the longer the device has been idle.
+/// for longer the longer the device has been idle. Once it need not poll for anything, it *dozes*.
 class DeviceThread {
  public:
   explicit DeviceThread(Runtime& runtime) : runtime_(runtime) {}
@@ -31,6 +31,10 @@ class DeviceThread {
   void note_end_of_polling();
   /// There is work that no doorbell will announce.
   void note_leftover_work();
+  /// With the engine's lock, by whoever may give it something to poll for.
+  void rouse() {
+    if (is_dozing_) end_doze();
+  }
   /// Has the thread serve all that has been rung, and waits for that, though not for long. It is
   /// async-signal-safe.
   void await_catching_up();
@@ -42,6 +46,8 @@ class DeviceThread {
   bool run();
   /// Returns how long the thread may sleep, or nothing if another has the engine or wants it.
   std::optional<Nanos> serve(bool may_spin);
+  Nanos choose_nap(Nanos now, bool may_doze);
+  void end_doze();
 
   Runtime& runtime_;
   pthread_t thread_{};
@@ -51,6 +57,11 @@ class DeviceThread {
   std::atomic<bool> must_catch_up_{false};
   Nanos spin_limit_{};
   Nanos last_work_{};
+  // These two are under the engine's lock.
+  bool is_dozing_ = false;
+  Nanos roused_at_{};
+  /// How long it last meant to doze, or zero after a nap.
+  Nanos doze_{};
   alignas(64) std::atomic<bool> polled_{false};
   std::atomic<bool> relies_on_polls_{false};
 };

@@ -23,7 +23,7 @@ ManualWorld::ManualWorld(Simulator& simulator, uint64_t seed,
 }
 
 bool ManualWorld::work() {
-  const bool ticked = runtime_.tick(SIZE_MAX);
+  const bool ticked = runtime_.tick(sim::Engine::kAllTurns);
   return runtime_.engine().step() || ticked;
 }
 
@@ -81,7 +81,7 @@ bool ManualWorld::run_until_seen() {
 
 void ManualWorld::skip_to(Nanos time) {
   time_.advance_to(time);
-  runtime_.tick(SIZE_MAX);
+  runtime_.tick(sim::Engine::kAllTurns);
 }
 
 void ManualWorld::mark_time(sim::Snapshot& snapshot) {

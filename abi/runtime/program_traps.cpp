@@ -212,8 +212,20 @@ std::unique_ptr<sim::StoreTrap> ProgramTraps::make(std::byte* page, sim::StoreLi
 }
 
 void ProgramTraps::add_register_page(const std::byte* address, sim::PageId page) {
-  std::erase_if(register_pages_, [&](const auto& known) { return known.second == page; });
+  forget_pages(page, page);
   register_pages_[address] = page;
+  register_addresses_[page] = address;
+}
+
+void ProgramTraps::forget_pages(sim::PageId first, sim::PageId last) {
+  const auto end = register_addresses_.upper_bound(last);
+  for (auto next = register_addresses_.lower_bound(first); next != end;) {
+    // Another page may have been mapped there since.
+    const auto known = register_pages_.find(next->second);
+    if (known != register_pages_.end() && known->second == next->first)
+      register_pages_.erase(known);
+    next = register_addresses_.erase(next);
+  }
 }
 
 // The rest of a page that is only partly a umem may be the heap, which system calls write to.
@@ -225,16 +237,21 @@ bool ProgramTraps::is_within_umem(const std::byte* page) const {
   return fits(start - umem->first, sim::page_size(), size) && !pin->is_disturbed();
 }
 
-void ProgramTraps::forget_file(uint64_t file) {
-  std::erase_if(register_pages_, [&](const auto& known) { return known.second.file == file; });
-}
-
 void ProgramTraps::find_lifted() {
-  ProgramPages::take_lifts();
+  const auto check = [](sim::PageId page, Trap* trap) {
+    if (trap->is_armed() && !ProgramPages::is_protected(page)) trap->lift();
+  };
+  const ProgramPages::Lifts lifts = ProgramPages::take_lifts();
+  if (lifts.count <= lifts.pages.size()) {
+    for (const sim::PageId page : std::span(lifts.pages).first(lifts.count)) {
+      if (const auto found = traps_.find(page); found != traps_.end()) check(page, found->second);
+    }
+    return;
+  }
   // A listener may destroy traps.
   for (auto next = traps_.begin(); next != traps_.end();) {
     const auto [page, trap] = *next;
-    if (trap->is_armed() && !ProgramPages::is_protected(page)) trap->lift();
+    check(page, trap);
     next = traps_.upper_bound(page);
   }
 }

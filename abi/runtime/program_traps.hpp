@@ -38,7 +38,7 @@ class ProgramTraps final : public sim::StoreTraps {
 
   /// The device has mapped a page of a context's file at `address`.
   void add_register_page(const std::byte* address, sim::PageId page);
-  void forget_file(uint64_t file);
+  void forget_file(uint64_t file) { forget_pages({file, 0}, {file, UINT64_MAX}); }
   /// The program's umems: the size and the pages of each, by its address.
   using Umems = std::multimap<uintptr_t, std::pair<size_t, const sim::Pin*>>;
   Umems& umems() { return umems_; }
@@ -72,6 +72,7 @@ class ProgramTraps final : public sim::StoreTraps {
   bool may_arm();
   void survey_threads(Nanos now);
   void find_lifted();
+  void forget_pages(sim::PageId first, sim::PageId last);
 
   static inline std::atomic<ProgramTraps*> started_{nullptr};
   static inline std::atomic<ProgramTraps*> manual_{nullptr};
@@ -82,6 +83,7 @@ class ProgramTraps final : public sim::StoreTraps {
   bool is_possible_ = false;
   std::map<sim::PageId, Trap*> traps_;
   std::map<const std::byte*, sim::PageId> register_pages_;
+  std::map<sim::PageId, const std::byte*> register_addresses_;
   Umems umems_;
   bool has_named_debugger_ = false;
   Nanos last_handler_check_{};

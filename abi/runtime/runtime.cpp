@@ -45,6 +45,7 @@ Runtime::Runtime(Simulator& simulator, Mode mode, sim::Fabric& fabric, const sim
   follow_interfaces();
   if (mode == Mode::Threaded) {
     engine_.checks.budget.set_level(simulator.config().checks);
+    engine_.share_time();
     engine_.checks.lateness.threads = &host_threads();
   }
   simulator.observe(engine_, mode);
@@ -94,12 +95,16 @@ Usage& Runtime::usage(size_t adapter) {
 
 std::unique_lock<EngineLock> Runtime::pause() {
   const ReentrancyGuard reentrancy_guard;
-  return {lock_, 100ms};
+  std::unique_lock lock(lock_, 100ms);
+  // A fork lifts the traps.
+  if (lock) thread_.rouse();
+  return lock;
 }
 
 Runtime::Session::Session(Runtime& runtime, std::defer_lock_t /*tag*/) : runtime_(runtime) {
   if (!runtime.is_fuzzed_ || sim::fault_signals_blocked()) signals_.emplace();
   lock_ = std::unique_lock(runtime.lock_);
+  runtime.thread_.rouse();
 }
 
 void Runtime::Session::begin() {
@@ -107,6 +112,7 @@ void Runtime::Session::begin() {
   // A manual world's traps are set for one input, and each trapped store reviews them.
   if (runtime_.mode_ == Mode::Threaded) runtime_.traps_.review();
   runtime_.engine_.checks.lateness.keys_in_use.clear();
+  if (runtime_.engine_.uars.resting() > 0) runtime_.engine_.poll_doorbells();
   runtime_.settle();
   runtime_.follow_interfaces();
 }
@@ -148,7 +154,7 @@ void Runtime::follow_interfaces() {
   }
 }
 
-bool Runtime::tick(size_t queues) {
+bool Runtime::tick(size_t turns) {
   // In manual mode the Session has just done what is needed.
   if (mode_ == Mode::Threaded) {
     follow_interfaces();
@@ -160,7 +166,11 @@ bool Runtime::tick(size_t queues) {
     simulator_.refusals().release_due();
     simulator_.ack_waits().explain_due();
   }
-  return engine_.tick(queues);
+  return engine_.tick(turns);
+}
+
+bool Runtime::announces_all_work() const {
+  return backlogged_.empty() && !engine_.scheduler.has_retries() && engine_.uars.are_all_trapped();
 }
 
 void Runtime::notice_post() {
@@ -170,7 +180,7 @@ void Runtime::notice_post() {
 
 bool Runtime::assist(Visit visit) noexcept {
   // A thread that blocks SIGSEGV would be killed by a fault that we could otherwise survive.
-  if (sim::fault_signals_blocked() || ReentrancyGuard::is_held()) return false;
+  if (ReentrancyGuard::is_held() || !sim::admit_fault_signals()) return false;
   if (visit == Visit::PolledInVain) thread_.note_poll();
   if (visit == Visit::Armed) thread_.note_end_of_polling();
 
@@ -179,7 +189,9 @@ bool Runtime::assist(Visit visit) noexcept {
   if (const std::unique_lock lock(lock_, std::try_to_lock); lock) {
     try {
       const uint64_t waits = engine_.checks.lateness.waits();
-      worked = step();
+      thread_.rouse();
+      if (visit != Visit::PolledInVain) worked = engine_.uars.search(engine_.time);
+      worked |= step();
       if (++assists_ % kAssistsPerTick == 0) worked |= tick();
       if (visit != Visit::PolledInVain &&
           (engine_.scheduler.has_ready() || engine_.checks.lateness.waits() != waits)) {

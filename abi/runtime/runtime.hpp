@@ -92,7 +92,7 @@ class Runtime {
     });
   }
   /// The engine's tick, and ours.
-  bool tick(size_t queues = sim::Engine::kQueuesPerTick);
+  bool tick(size_t turns = sim::Engine::kTurnsPerTick);
 
   /// Why a thread of the program is in the library.
   enum class Visit : uint8_t { Posted, PolledInVain, Armed };
@@ -113,7 +113,12 @@ class Runtime {
   /// Lets the engine trap stores, unless the user has ruled that out.
   void start_trapping();
   void settle();
-  void note_visit() { visits_.store(visits() + 1, std::memory_order_relaxed); }
+  void note_visit() {
+    visits_.store(visits() + 1, std::memory_order_relaxed);
+    thread_.rouse();
+  }
+  /// Whether whatever gives the engine work will also wake the device thread.
+  bool announces_all_work() const;
   /// Any process of the host may have changed them.
   void follow_interfaces();
 

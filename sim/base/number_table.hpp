@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "sim/base/snapshot.hpp"
@@ -35,6 +36,7 @@ class NumberTable {
     ++adds_;
     slot(number) = &object;
     blocks_[number / kBlockSize]->given.set(number % kBlockSize);
+    ++blocks_[number / kBlockSize]->count;
     return number;
   }
 
@@ -51,7 +53,7 @@ class NumberTable {
 
   /// The number is reused last, so that a stale one is seen to be stale.
   void remove(uint32_t number) {
-    slot(number) = nullptr;
+    if (std::exchange(slot(number), nullptr) != nullptr) --blocks_[number / kBlockSize]->count;
     free_.push_back(number);
   }
 
@@ -64,8 +66,9 @@ class NumberTable {
   /// Walks the table: the next object from `cursor` on, which starts at 0. Null at the end.
   T* next(uint32_t& cursor) const {
     while (cursor / kBlockSize < claimed_.size()) {
-      const uint32_t place = cursor++;
-      if (T* const object = slot(claimed_[place / kBlockSize] + place % kBlockSize)) return object;
+      const Block& block = *blocks_[claimed_[cursor / kBlockSize] / kBlockSize];
+      if (block.count == 0) cursor |= kBlockSize - 1;
+      if (T* const object = block.objects[cursor++ % kBlockSize]) return object;
     }
     return nullptr;
   }
@@ -86,6 +89,7 @@ class NumberTable {
   static constexpr uint32_t kBlockSize = kNumbersPerBlock;
   struct Block {
     std::array<T*, kBlockSize> objects;
+    uint32_t count;
     std::bitset<kBlockSize> given;
   };
 

@@ -39,7 +39,8 @@ BlockSource numbers_of(const LocalPort& port, const Checks& checks, NumberSpace:
 }  // namespace
 
 Adapter::Adapter(const AdapterIdentity& its_identity, Network& network, Scheduler& scheduler,
-                 Pacing& pacing, Reporter& reporter, Checks& checks, Adapter* first)
+                 UarPoller& poller, Pacing& pacing, Reporter& reporter, Checks& checks,
+                 Adapter* first)
     : identity(its_identity),
       first_port(first != nullptr ? *first : *this),
       port{network, identity},
@@ -52,6 +53,7 @@ Adapter::Adapter(const AdapterIdentity& its_identity, Network& network, Schedule
           .format = format_of(profile().family),
           .keys = keys,
           .scheduler = scheduler,
+          .poller = poller,
           .pacing = pacing,
           .reporter = reporter,
           .budget = checks.budget,

@@ -31,7 +31,8 @@ struct Checks {
 /// transport and vport serve the queues of the first. Its own tables stay empty.
 struct Adapter {
   Adapter(const AdapterIdentity& its_identity, Network& network, Scheduler& scheduler,
-          Pacing& pacing, Reporter& reporter, Checks& checks, Adapter* first = nullptr);
+          UarPoller& poller, Pacing& pacing, Reporter& reporter, Checks& checks,
+          Adapter* first = nullptr);
   Adapter(const Adapter&) = delete;
   Adapter& operator=(const Adapter&) = delete;
 

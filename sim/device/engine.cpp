@@ -8,6 +8,8 @@ namespace hcasim::sim {
 namespace {
 
 constexpr size_t kRecordsPerStep = 32;
+/// Several times what a retry costs.
+constexpr Nanos kBetweenLongRetries = std::chrono::microseconds(8);
 
 }  // namespace
 
@@ -16,7 +18,7 @@ Engine::Engine(Fabric& its_fabric, const TimeSource& its_time, Reporter& its_rep
 
 Adapter& Engine::add_adapter(const AdapterIdentity& identity) {
   Adapter* const first = identity.is_first_port() ? nullptr : adapter_at(identity.sibling_lid);
-  return adapters.emplace_back(identity, network, scheduler, pacing, reporter, checks, first);
+  return adapters.emplace_back(identity, network, scheduler, uars, pacing, reporter, checks, first);
 }
 
 Adapter* Engine::adapter_at(uint16_t lid) {
@@ -50,43 +52,32 @@ void Engine::cover(const std::function<void(Family, Situation)>& on_new) {
   }
 }
 
-bool Engine::poll_doorbells() {
-  bool rung = false;
-  for (Adapter& adapter : adapters) {
-    for (Uar& uar : adapter.queues.uars) rung |= uar.poll();
-  }
-  return rung;
-}
-
-bool Engine::sweep_doorbells() {
-  bool swept = false;
-  for (Adapter& adapter : adapters) {
-    for (Uar& uar : adapter.queues.uars) swept |= uar.sweep();
-  }
-  return swept;
+void Engine::share_time() {
+  shares_time_ = true;
+  scheduler.space_patient_timers(kBetweenLongRetries);
 }
 
 void Engine::notice_doorbells() {
   poll_doorbells();
-  while (sweep_doorbells()) {
+  while (uars.sweep(Uar::Sweep::Whole)) {
   }
 }
 
-bool Engine::step() {
-  bool worked = poll_doorbells();
+bool Engine::step(Uar::Sweep sweep) {
+  bool worked = uars.poll();
   worked |= network.receive(kRecordsPerStep) > 0;
   worked |= scheduler.run_ready();
-  worked |= sweep_doorbells();
+  worked |= uars.sweep(sweep);
   worked |= scheduler.run_often_retried();
   fabric.flush();
   return worked;
 }
 
 void Engine::catch_up(int steps) {
-  poll_doorbells();
+  uars.poll();
   checks.lateness.hurry();
   network.impairment.hurry();
-  while (steps-- > 0 && step()) {
+  while (steps-- > 0 && step(Uar::Sweep::BeforeCommand)) {
   }
   checks.lateness.relax();
 }
@@ -149,13 +140,23 @@ void Engine::mark(Snapshot& snapshot) {
   for (Adapter& adapter : adapters) adapter.mark(snapshot);
 }
 
-bool Engine::tick(size_t queues) {
+void Engine::refresh_clocks(Nanos now, size_t count) {
+  if (clocks.empty()) return;
+  for (const CoreClock* const last = &clocks.back(); count > 0; --count) {
+    CoreClock& clock = rotate(clocks);
+    clock.refresh(now);
+    if (&clock == last) break;
+  }
+}
+
+bool Engine::tick(size_t turns) {
   const Nanos now = time.now();
   checks.budget.refill(now);
-  for (CoreClock& clock : clocks) clock.refresh(now);
-  for (Adapter& adapter : adapters) adapter.watchdog.tick(adapter.queues, now, queues);
-  const bool flushed = scheduler.run_rarely_retried(queues);
-  return scheduler.run_timers(now) || flushed;
+  refresh_clocks(now, shares_time_ ? clock_refreshes_.take(now, kAllTurns) : kAllTurns);
+  bool worked = shares_time_ && uars.patrol(now);
+  for (Adapter& adapter : adapters) adapter.watchdog.tick(adapter.queues, now, turns);
+  worked |= scheduler.run_rarely_retried(turns);
+  return scheduler.run_timers(now, shares_time_ ? turns : kAllTurns) || worked;
 }
 
 uint64_t Engine::writes() const {

@@ -15,7 +15,8 @@ class Tracer;
 /// lock or clock of its own: whoever holds it calls `step` and `tick` to do what is due.
 class Engine {
  public:
-  static constexpr size_t kQueuesPerTick = 16;
+  static constexpr size_t kTurnsPerTick = 16;
+  static constexpr size_t kAllTurns = SIZE_MAX;
 
   Engine(Fabric& fabric, const TimeSource& time, Reporter& reporter);
   Engine(const Engine&) = delete;
@@ -34,16 +35,20 @@ class Engine {
   Tracer* tracer() const { return tracer_; }
 
   /// Serves doorbells and packets, a bounded amount. Returns whether there was any work. When idle
-  /// it reads the UAR pages and the fabric, and nothing else.
-  bool step();
+  /// it reads the busy UARs and the fabric, and nothing else.
+  bool step() { return step(Uar::Sweep::Whole); }
   /// Serves what comes with time: timers, clock pages, the records of queues in error, and the
-  /// watchdogs. Each of the last two looks at no more than `queues` queues.
-  bool tick(size_t queues = kQueuesPerTick);
+  /// watchdogs. Each kind takes about `turns` turns at most, and with kAllTurns all that are due.
+  bool tick(size_t turns = kTurnsPerTick);
+  /// For an engine whose time passes while it works. From now on, idle UARs and crowds of retries
+  /// get a small share of that time, however many they are.
+  void share_time();
   /// Each takes note of doorbells, and does nothing about them yet: of those whose values are in
   /// the registers, or also of those that were overwritten.
-  bool poll_doorbells();
+  bool poll_doorbells() { return uars.poll_all(); }
   void notice_doorbells();
-  /// Serves what the program has rung, however late the device meant to be, in at most `steps`.
+  /// Serves what the program has rung at the busy UARs, however late the device meant to be, in at
+  /// most `steps`.
   void catch_up(int steps);
   /// That thread ends the process.
   void note_exit(pid_t thread);
@@ -66,6 +71,7 @@ class Engine {
   const TimeSource& time;
   Reporter& reporter;
   Scheduler scheduler{time};
+  UarPoller uars;
   Pacing pacing;
   Checks checks{time};
   Network network{fabric, scheduler, pacing};
@@ -77,10 +83,13 @@ class Engine {
   Nanos skewed_since{};
 
  private:
-  bool sweep_doorbells();
+  bool step(Uar::Sweep sweep);
+  void refresh_clocks(Nanos now, size_t count);
   template <class Visit>
   void for_each_send_queue(Visit visit);
 
+  bool shares_time_ = false;
+  Pace clock_refreshes_{std::chrono::microseconds(4)};
   Tracer* tracer_ = nullptr;
   std::deque<Coverage> coverages_;
 };

@@ -31,10 +31,10 @@ bool is_under_debugger() {
          read_task_status("/proc/self/status", "TracerPid", 10).value_or(0) != 0;
 }
 
-void watch_for_debugger(Nanos now) {
+void watch_for_debugger(Nanos now, Nanos planned_gap) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   const Nanos gap = now - last_watch.load(kRelaxed);
-  if (gap > kGapOfAnAttach || now - last_question.load(kRelaxed) > kLongestTrust) {
+  if (gap > planned_gap + kGapOfAnAttach || now - last_question.load(kRelaxed) > kLongestTrust) {
     detail::saw_debugger = is_under_debugger();
     last_question.store(now, kRelaxed);
   }

@@ -14,7 +14,8 @@ bool is_under_debugger();
 
 /// Makes `faults_are_unwelcome` current. A debugger stops every thread when it attaches, so the
 /// kernel is asked after a gap between two calls, and otherwise once a second.
-void watch_for_debugger(Nanos now);
+/// A caller that has slept on purpose says for how long.
+void watch_for_debugger(Nanos now, Nanos planned_gap = {});
 
 namespace detail {
 inline std::atomic<bool> saw_debugger{false};

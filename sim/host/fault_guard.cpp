@@ -66,6 +66,7 @@ void keep_pending(int signal, siginfo_t* info, ucontext_t& context) {
   change_real_mask(SIG_BLOCK, bit_of_signal(signal));
   sigaddset(&context.uc_sigmask, signal);
   thread_mask.faults = ThreadMask::Faults::Unknown;
+  thread_mask.blocks_on_purpose = true;
   ProgramPages::doubt_signals();
   send_again(signal, info);
 }
@@ -82,6 +83,7 @@ void call_program(int signal, const struct sigaction& action, siginfo_t* info,
   }
   thread_mask.faults = ThreadMask::Faults::Unknown;
   const ThreadMask before = thread_mask;
+  thread_mask.blocks_on_purpose = true;
   change_real_mask(SIG_SETMASK, mask);
   if (action.sa_flags & SA_SIGINFO) {
     action.sa_sigaction(signal, info, context);
@@ -200,6 +202,19 @@ bool run_guarded(void (*body)(void*), void* argument) {
   std::atomic_signal_fence(std::memory_order_seq_cst);
   landing = outer;
   return true;
+}
+
+bool admit_fault_signals() {
+  if (!fault_signals_blocked()) return true;
+  if (thread_mask.blocks_on_purpose) return false;
+  // Without a witness, they would stay hidden after the thread has unblocked them in the same way.
+  if (ThreadMask::showing(real_mask()).witness == 0) {
+    thread_mask.blocks_on_purpose = true;
+    return false;
+  }
+  adopt_real_mask();
+  thread_mask.was_set_past_hooks = true;
+  return !fault_signals_blocked();
 }
 
 FaultSignalsUnblocked::FaultSignalsUnblocked()

@@ -36,6 +36,10 @@ bool guarded(Body body) {
   return run_guarded([](void* argument) { (*static_cast<Body*>(argument))(); }, &body);
 }
 
+/// Whether the guard works in this thread. One that has blocked the signals past our hooks, along
+/// with others, has them hidden from now on.
+bool admit_fault_signals();
+
 /// Lets the guard work for a while in a thread that has blocked its signals past our hooks.
 class FaultSignalsUnblocked {
  public:

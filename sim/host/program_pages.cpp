@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <span>
+#include <utility>
 
 #include "sim/host/host_memory.hpp"
 #include "sim/host/signal_mask.hpp"
@@ -39,6 +40,7 @@ std::atomic<size_t> page_slots_used{0};
 /// Some mapping found no slot, so stores to any page could go unseen.
 bool page_slots_ran_out = false;
 std::atomic<bool> pages_were_lifted{false};
+constinit ProgramPages::Lifts lifts;
 std::atomic<uint64_t> protection_epoch{0};
 std::atomic<uint64_t> signal_doubts{1};
 std::atomic<uint64_t> trusted_doubts{0};
@@ -93,11 +95,14 @@ void unprotect_locked(PageId page) {
 void lift_locked(PageId page) {
   // First, so that the device learns of it before it can see a store that was not trapped.
   pages_were_lifted = true;
+  if (lifts.count < lifts.pages.size()) lifts.pages[lifts.count] = page;
+  ++lifts.count;
   unprotect_locked(page);
 }
 
 void lift_all_locked() {
   pages_were_lifted = true;
+  lifts.count = lifts.pages.size() + 1;
   for (PageSlot& slot : used_slots()) {
     if (slot.is_protected) set_protected(slot, false);
   }
@@ -221,10 +226,11 @@ void ProgramPages::lift_all() {
 
 bool ProgramPages::has_lifts() { return pages_were_lifted.load(std::memory_order_relaxed); }
 
-void ProgramPages::take_lifts() {
+ProgramPages::Lifts ProgramPages::take_lifts() {
   // Waits for whoever is lifting.
   const PagesLock lock;
   pages_were_lifted = false;
+  return std::exchange(lifts, {});
 }
 
 void ProgramPages::doubt_signals() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -53,7 +54,12 @@ class ProgramPages {
   static void lift_all();
   /// Whether a protection was lifted since the last `take_lifts`, other than by `unprotect`.
   static bool has_lifts();
-  static void take_lifts();
+  struct Lifts {
+    std::array<PageId, 16> pages{};
+    /// More than `pages` holds stands for any page.
+    size_t count = 0;
+  };
+  static Lifts take_lifts();
 
   /// A fault may now be fatal in some thread. Lifts all, and refuses `protect` until
   /// `trust_signals` is given a later count of doubts.

@@ -7,6 +7,8 @@ namespace hcasim::sim {
 namespace {
 
 constexpr uint8_t kRnrRetryForever = 7;
+/// After that, the retries of a QP give way to the work of others.
+constexpr Nanos kShortWaitForReceive = std::chrono::milliseconds(1);
 constexpr Nanos kLongWaitForReceive = std::chrono::seconds(1);
 
 /// The specification allows 1 to 4 times the nominal timeout. The floor and the factor reproduce
@@ -205,7 +207,12 @@ void Requester::on_rnr_nak(const Packet& nak) {
   if (!peer_lacks_receive_) lacks_receive_since_ = qp_.set().scheduler.now();
   if (!is_explained) note_lack_of_receive(*wqe);
   waits_after_rnr_ = peer_lacks_receive_ = true;
-  qp_.set().scheduler.start_timer(qp_, qp_.set().scheduler.now() + rnr_delay(nak.code));
+  Scheduler& scheduler = qp_.set().scheduler;
+  const Nanos now = scheduler.now();
+  if (lacks_receive_since_ == Nanos::max() || now - lacks_receive_since_ > kShortWaitForReceive) {
+    return scheduler.start_patient_timer(qp_, now + rnr_delay(nak.code));
+  }
+  scheduler.start_timer(qp_, now + rnr_delay(nak.code));
 }
 
 void Requester::note_lack_of_receive(const SendWqe& wqe) {

@@ -44,6 +44,7 @@ void DoorbellAudit::arm(bool is_unused) {
 void DoorbellAudit::on_lifted() {
   if (!std::exchange(is_armed_, false)) return;
   for (const auto& trap : traps_) trap->lift();
+  uar_.expect_store();
   if (awaits_rest()) uar_.assume_rung();
   ringings_.clear();
   for (auto& [pair, use] : uses_) use.last_copy.reset();
@@ -124,6 +125,7 @@ StoreListener::Reply DoorbellAudit::on_store(const Store& store) {
   ringing->may_hold_next |= write.is_copy() && (was_complete || ringing->is_first ||
                                                 (ringing->is_in_doubt && !ringing->is_rung));
   ringing->watches = 0;
+  if (!is_linked()) set_.watched_audits.push_back(*this);
   if (!ringing->is_rung && write.has_head()) ring(*ringing);
   if (!ringing->is_rung && ringing->is_in_doubt) uar_.assume_rung();
   if (!write.is_copy()) return {Reply::Action::Absorb, on_plain_store(*ringing, store)};
@@ -377,9 +379,12 @@ void DoorbellAudit::blame(Ringing& ringing, const Violation& violation) {
 }
 
 void DoorbellAudit::watch() {
+  bool is_done = true;
   for (auto& [thread, ringing] : ringings_) {
     if (++ringing.watches == SendAudit::kWatchesToReport) finish(ringing);
+    is_done &= ringing.watches >= SendAudit::kWatchesToReport;
   }
+  if (is_done) unlink();
 }
 
 void DoorbellAudit::on_end_of(WorkQueues& queues) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "sim/base/hook.hpp"
 #include "sim/host/store_trap.hpp"
 #include "sim/queue/lateness.hpp"
 #include "sim/queue/register_write.hpp"
@@ -15,7 +16,7 @@ struct QueueSet;
 
 /// Takes the stores to a UAR's pages one by one, while the budget allows. It rings for each
 /// doorbell exactly the queue that hardware would, and checks the doorbell and its BlueFlame copy.
-class DoorbellAudit final : StoreListener {
+class DoorbellAudit final : public ListHook<DoorbellAudit>, StoreListener {
  public:
   DoorbellAudit(Uar& uar, QueueSet& set);
 
@@ -28,7 +29,7 @@ class DoorbellAudit final : StoreListener {
 
   // A write that is too short shows only when it is known to be over. It is at its thread's next
   // one, and at each of these.
-  /// Every Watchdog::kPeriod.
+  /// Every Watchdog::kPeriod, while it is among its set's `watched_audits`.
   void watch();
   void on_end_of(WorkQueues& queues);
   void on_exit(pid_t thread);

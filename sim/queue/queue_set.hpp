@@ -12,7 +12,7 @@
 #include "sim/queue/record_traps.hpp"
 #include "sim/queue/send_wqe.hpp"
 #include "sim/queue/status_slot.hpp"
-#include "sim/queue/uar.hpp"
+#include "sim/queue/uar_poller.hpp"
 
 namespace hcasim::sim {
 
@@ -25,6 +25,7 @@ struct QueueSet {
   const Format& format;
   KeyTable& keys;
   Scheduler& scheduler;
+  UarPoller& poller;
   Pacing& pacing;
   Reporter& reporter;
   CheckBudget& budget;
@@ -37,6 +38,8 @@ struct QueueSet {
   NumberTable<Srq> srqs;
   /// Those that have a queue.
   List<Uar> uars;
+  /// Those that have yet to judge a thread's last write.
+  List<DoorbellAudit> watched_audits;
 
   /// The observers and the board are set before the first queue is made.
   std::vector<QueueObserver*> observers;

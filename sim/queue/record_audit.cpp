@@ -51,8 +51,9 @@ void RecordAudit::excuse() {
   is_excused_ = true;
 }
 
-void RecordAudit::watch() {
+bool RecordAudit::watch() {
   if (debt_ && ++debt_->watches == SendAudit::kWatchesToReport) report();
+  return debt_.has_value();
 }
 
 // The proxy thread of a program that rings twice may be stopped before its last round.

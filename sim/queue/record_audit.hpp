@@ -24,7 +24,8 @@ class RecordAudit {
   /// What is wrong with the record has been reported, and explains all that follows.
   void excuse();
   /// Every Watchdog::kPeriod.
-  void watch();
+  /// Returns whether a record is still owed.
+  bool watch();
   /// Also forgets all.
   void end();
   void mark(Snapshot& snapshot) { snapshot.keep(debt_, is_excused_); }

@@ -199,12 +199,13 @@ Verdict SendAudit::judge_doorbell() const {
   return {};
 }
 
-void SendAudit::watch() {
-  records_.watch();
+bool SendAudit::watch() {
+  const bool is_in_debt = records_.watch();
   if (std::exchange(suspect_rung_, queue_.rung) != queue_.rung) suspect_watches_ = 0;
   const Verdict verdict = judge_doorbell();
   suspect_watches_ = verdict ? suspect_watches_ + 1 : 0;
   if (suspect_watches_ == kWatchesToReport) report_doorbell(*verdict);
+  return is_in_debt || suspect_watches_ > 0;
 }
 
 }  // namespace hcasim::sim

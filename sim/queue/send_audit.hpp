@@ -48,8 +48,8 @@ class SendAudit {
   void excuse_missing_doorbell();
 
   /// A doorbell that is missing or wrong shows only by staying so, from one watch to the next or
-  /// until the queue's end.
-  void watch();
+  /// until the queue's end. Returns whether the next watch may lead to a report.
+  bool watch();
   /// Also forgets all.
   void end();
   void mark(Snapshot& snapshot) {

@@ -137,9 +137,10 @@ void SendQueue::look_for_unannounced(bool is_certain) {
   lost_doorbell_->suspect(end);
 }
 
-void SendQueue::watch() {
-  audit_.watch();
+bool SendQueue::watch() {
+  const bool is_suspect = audit_.watch();
   if (cq_wait_) cq_wait_->watch();
+  return is_suspect;
 }
 
 bool SendQueue::must_wait_for_cq(SendWqe& wqe) {

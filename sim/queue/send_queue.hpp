@@ -52,7 +52,8 @@ class SendQueue {
     if (gate_) gate_->wait_on(pause);
   }
   /// Every Watchdog::kPeriod. Looks for WQEs whose doorbell is missing, or that wait for long.
-  void watch();
+  /// Returns whether it has a suspicion that the next watches may confirm.
+  bool watch();
   uint32_t rung() const { return ring_.rung; }
   uint32_t fetched() const { return ring_.fetched; }
   uint32_t oldest_index() const { return wqes_.empty() ? ring_.fetched : wqes_.front().index; }

@@ -22,6 +22,17 @@ constexpr size_t kStepsPerSlowSweep = 128;
 
 }  // namespace
 
+bool Uar::Users::is_written() const {
+  if (count == 0) return false;
+  uint64_t bits = 0;
+  for (uint64_t* const address : registers) {
+    bits |= std::atomic_ref(*address).load(std::memory_order_relaxed);
+  }
+  return bits != 0;
+}
+
+bool Uar::Users::may_dawdle() const { return count > kFewQueues && swept_in_vain > kFewQueues; }
+
 template <class Value, class Serve>
 bool Uar::Users::poll(Serve find_and_serve) {
   if (count == 0) return false;
@@ -47,7 +58,7 @@ bool Uar::Users::poll(Serve find_and_serve) {
 template <class Serve>
 bool Uar::Users::sweep(Serve serve) {
   if (left_to_sweep == 0) return false;
-  if (count > kFewQueues && swept_in_vain > kFewQueues && ++quiet_steps < kStepsOfALull &&
+  if (may_dawdle() && ++quiet_steps < kStepsOfALull &&
       ++steps_held_back % kStepsPerSlowSweep != 0) {
     return true;
   }
@@ -84,9 +95,16 @@ bool Uar::must_stay_trapped() const {
 }
 
 void Uar::trap(bool is_at_rest) {
-  if (!(set_.budget.doorbells.is_open() || must_stay_trapped()) || set_.budget.traps == nullptr) {
-    return;
-  }
+  if (set_.budget.doorbells.is_open() || must_stay_trapped()) arm_audit(is_at_rest);
+}
+
+bool Uar::trap_at_any_cost() {
+  arm_audit(is_unused());
+  return is_trapped();
+}
+
+void Uar::arm_audit(bool is_at_rest) {
+  if (set_.budget.traps == nullptr) return;
   if (!audit_) audit_ = std::make_unique<DoorbellAudit>(*this, set_);
   if (!audit_->is_armed()) audit_->arm(is_at_rest && is_quiet());
 }
@@ -103,7 +121,10 @@ WorkQueues* Uar::find_unrung() {
       [](WorkQueues& queues) { return queues.send_queue().audit().awaits_doorbell(); });
 }
 
+void Uar::expect_store() { set_.poller.stir(*this); }
+
 void Uar::assume_rung() {
+  set_.poller.stir(*this);
   ++senders_.doorbells;
   senders_.left_to_sweep = senders_.count;
 }
@@ -148,14 +169,18 @@ void Uar::detach(Cq& cq) { remove(cqs_, cq); }
 void Uar::add(Users& users, UarUser& user) {
   users.queues.push_back(user);
   ++users.count;
-  if (!is_linked()) set_.uars.push_back(*this);
+  if (ListHook<Uar>::is_linked()) return;
+  set_.uars.push_back(*this);
+  set_.poller.add(*this);
 }
 
 void Uar::remove(Users& users, UarUser& user) {
   if (!user.is_linked()) return;
   user.unlink();
   users.left_to_sweep = std::min(users.left_to_sweep, --users.count);
-  if (senders_.count + cqs_.count == 0) unlink();
+  if (senders_.count + cqs_.count > 0) return;
+  ListHook<Uar>::unlink();
+  set_.poller.remove(*this);
 }
 
 void Uar::check_register(const WorkQueues& queues, const void* target, const Ringer* ringer) const {
@@ -211,13 +236,16 @@ bool Uar::poll() {
   if (rung) check_plain_registers();
   const bool armed = cqs_.poll<ArmDoorbell>(
       [&](const ArmDoorbell& value, const void* /*target*/) { return arm(value); });
-  if (rung || armed) trap();
-  return rung || armed;
+  if (!rung && !armed) return false;
+  was_stirred_ = true;
+  trap();
+  return true;
 }
 
-bool Uar::sweep() {
+bool Uar::sweep(Sweep kind) {
   const bool senders =
       senders_.sweep([](UarUser& user) { return static_cast<WorkQueues&>(user).ring(nullptr); });
+  if (kind == Sweep::BeforeCommand && cqs_.may_dawdle()) return senders;
   const bool cqs =
       cqs_.sweep([](UarUser& user) { return static_cast<Cq&>(user).arm_from_record(); });
   return senders || cqs;

@@ -13,6 +13,7 @@
 namespace hcasim::sim {
 
 class Cq;
+class UarPoller;
 class WorkQueues;
 struct QueueSet;
 
@@ -31,8 +32,11 @@ class UarUser : public ListHook<UarUser> {
 /// other queues are then swept, a few at a time, by what they hold in their own memory. While the
 /// budget allows, or a queue has no record, the stores go to a DoorbellAudit instead, and none is
 /// lost.
-class Uar : public ListHook<Uar> {
+class Uar : public ListHook<Uar>, public ListHook<UarPoller> {
  public:
+  /// A command need not wait for a long search of CQs that finds nothing.
+  enum class Sweep : uint8_t { Whole, BeforeCommand };
+
   explicit Uar(QueueSet& set) : set_(set) {}
 
   /// What commands know it by.
@@ -50,7 +54,12 @@ class Uar : public ListHook<Uar> {
 
   /// Each returns whether there was anything to do.
   bool poll();
-  bool sweep();
+  bool sweep(Sweep kind);
+  bool owes_sweep() const { return senders_.left_to_sweep + cqs_.left_to_sweep > 0; }
+  /// Whether `poll` would find a value. It leaves the registers' cache lines shared.
+  bool is_written() const { return senders_.is_written() || cqs_.is_written(); }
+  /// A store to a register is likely to come soon.
+  void expect_store();
   /// A send register may have been overwritten with a value that names no queue, even with zero.
   void assume_rung();
   /// Whether every send doorbell so far has been followed up.
@@ -61,9 +70,12 @@ class Uar : public ListHook<Uar> {
   Cq* arm(const ArmDoorbell& doorbell);
 
   /// Traps the stores to the registers, if the budget allows.
-  void trap() { trap(senders_.doorbells + cqs_.doorbells == 0); }
+  void trap() { trap(is_unused()); }
   /// `is_at_rest` if no thread can be in the middle of ringing.
   void trap(bool is_at_rest);
+  /// Returns whether it is trapped then.
+  bool trap_at_any_cost();
+  bool is_trapped() const { return audit_ && audit_->is_armed(); }
   /// Whatever the budget, since nothing else says how far an overwritten doorbell reached.
   bool must_stay_trapped() const;
   bool is_reliable_register(const void* address) const { return address == reliable_register_; }
@@ -75,6 +87,8 @@ class Uar : public ListHook<Uar> {
   WorkQueues* find_unrung();
 
  private:
+  friend class UarPoller;
+
   struct Users {
     std::vector<uint64_t*> registers;
     List<UarUser> queues;
@@ -85,6 +99,9 @@ class Uar : public ListHook<Uar> {
     uint64_t quiet_steps = 0;
     uint64_t steps_held_back = 0;
 
+    bool is_written() const;
+    /// Whether it has so many queues, and has looked at so many in vain, that it may take its time.
+    bool may_dawdle() const;
     /// Takes the values out of the registers. `find_and_serve` returns the queue that it served.
     template <class Value, class Serve>
     bool poll(Serve find_and_serve);
@@ -94,6 +111,8 @@ class Uar : public ListHook<Uar> {
     void mark(Snapshot& snapshot);
   };
 
+  bool is_unused() const { return senders_.doorbells + cqs_.doorbells == 0; }
+  void arm_audit(bool is_at_rest);
   void add(Users& users, UarUser& user);
   void remove(Users& users, UarUser& user);
   WorkQueues* ring_polled(const Doorbell& doorbell, const void* target);
@@ -104,6 +123,10 @@ class Uar : public ListHook<Uar> {
   Users senders_;
   Users cqs_;
   WorkQueues* last_rung_ = nullptr;
+  enum class Activity : uint8_t { Busy, Resting, Sealed };
+  Activity activity_ = Activity::Busy;
+  /// Since the poller last looked for UARs to put to rest.
+  bool was_stirred_ = true;
   std::vector<Register> registers_;
   const void* reliable_register_ = nullptr;
   size_t senders_without_record_ = 0;

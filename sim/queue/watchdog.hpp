@@ -1,32 +1,36 @@
 #pragma once
 
+#include <set>
+
+#include "sim/base/pace.hpp"
 #include "sim/queue/work_queues.hpp"
 
 namespace hcasim::sim {
 
-/// Visits every send queue of a set now and then, since a missing doorbell wakes nothing.
+/// Visits every send queue of a set now and then, since a missing doorbell wakes nothing. A round
+/// of many queues takes longer than a period, but one that looks wrong is then visited in each.
 class Watchdog {
  public:
   static constexpr std::chrono::milliseconds kPeriod{50};
 
-  /// Goes on with a round that is due, by at most `limit` queues.
+  /// Goes on with a round that is due by `limit` queues, or by more if ticks are rare.
   void tick(QueueSet& set, Nanos now, size_t limit) {
-    for (; now >= next_round_ && limit > 0; --limit) {
-      if (WorkQueues* const queues = set.work_queues.next(cursor_)) {
-        queues->send_queue().watch();
-      } else {
-        for (const Uar& uar : set.uars) {
-          if (uar.audit() != nullptr) uar.audit()->watch();
-        }
-        cursor_ = 0;
-        next_round_ = now + kPeriod;
-      }
-    }
+    if (now >= next_period_) watch_suspects(set, now);
+    if (now >= next_round_) go_round(set, now, limit);
   }
 
  private:
+  static constexpr std::chrono::microseconds kLongestTimePerQueue{400};
+  static constexpr size_t kMostQueuesPerTick = 32;
+
+  void watch_suspects(QueueSet& set, Nanos now);
+  void go_round(QueueSet& set, Nanos now, size_t limit);
+
+  Nanos next_period_{};
   Nanos next_round_{};
+  Pace least_{kLongestTimePerQueue};
   uint32_t cursor_ = 0;
+  std::set<uint32_t> suspects_;
 };
 
 }  // namespace hcasim::sim

@@ -1,0 +1,1 @@
+hcasim_add_test(scheduler_test SOURCES scheduler_test.cpp LIBRARIES hcasim_base)
