@@ -9,8 +9,3 @@ hcasim_add_test(delivery_test
   SOURCES datagrams_test.cpp hardships_test.cpp order_test.cpp peers.cpp
   LIBRARIES hcasim_test_support hcasim_test_child
   LABELS verbs)
-
-# Too long for ctest. `./dev soak` runs it.
-add_executable(soak soak.cpp checked_connection.cpp)
-target_link_libraries(soak PRIVATE hcasim_settings hcasim_test_support hcasim_test_child
-                      GTest::gtest_main)

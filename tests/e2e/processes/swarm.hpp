@@ -40,9 +40,8 @@ struct Introduction {
 
 class Worker {
  public:
-  Worker(Channel& test, uint32_t index, const ConnectOptions& options)
+  Worker(Channel& test, uint32_t index)
       : test_(test),
-        options_(options),
         context_(open_context(index % 2 == 0 ? kConnectX6 : kConnectX3)),
         path_(index % 4 < 2 ? Path::Verbs : Path::ByHand) {}
 
@@ -85,7 +84,7 @@ class Worker {
     for (uint32_t index = 0; index < kWorkers; ++index) {
       if (peers_[index].stage != Stage::Created) continue;
       const auto& [address, own_seed, peer_seed] = introductions[index];
-      peers_[index].connection->connect(address, own_seed, peer_seed, options_);
+      peers_[index].connection->connect(address, own_seed, peer_seed, kImpatient);
       peers_[index].stage = Stage::Connected;
     }
     test_.notify();
@@ -157,7 +156,6 @@ class Worker {
   }
 
   Channel& test_;
-  ConnectOptions options_;
   std::shared_ptr<Context> context_;
   Path path_;
   PerWorker<Peer> peers_;
@@ -172,21 +170,15 @@ class Swarm : public testing::Test {
     return value != nullptr ? std::stoul(value) : otherwise;
   }
 
-  /// Runs in the worker's process, before it opens a device.
-  virtual void prepare_worker(uint32_t /*index*/) const {}
-  virtual ConnectOptions connect_options() const { return kImpatient; }
-  pid_t pid_of(uint32_t index) const { return workers_[index]->pid(); }
-
   /// Starts a worker in each empty place, and connects it to all others.
   void fill_vacancies() {
     PerWorker<bool> is_new{};
     for (uint32_t index = 0; index < kWorkers; ++index) {
       if (workers_[index]) continue;
       is_new[index] = true;
-      workers_[index] = std::make_unique<Child>([this, index](Channel& test) {
-        prepare_worker(index);
+      workers_[index] = std::make_unique<Child>([index](Channel& test) {
         setenv("HCASIM_HOST", ("node" + std::to_string(index % 3)).c_str(), 1);
-        Worker(test, index, connect_options()).serve();
+        Worker(test, index).serve();
       });
     }
     PerWorker<PerWorker<bool>> wanted{};
@@ -212,11 +204,10 @@ class Swarm : public testing::Test {
     for (const uint64_t count : answers<uint64_t>()) completions_ += count;
   }
 
-  /// The first `spared` workers live on.
-  void kill_some(uint32_t spared = 0) {
+  void kill_some() {
     for (uint32_t kills = 1 + random_() % 3; kills > 0; --kills) {
       std::this_thread::sleep_for(std::chrono::microseconds(random_() % 2000));
-      if (auto& victim = any_worker(spared)) {
+      if (auto& victim = any_worker()) {
         victim->kill();
         EXPECT_EQ(victim->wait(), SIGKILL) << "it had ended by itself";
         victim.reset();
@@ -263,9 +254,7 @@ class Swarm : public testing::Test {
     return all;
   }
 
-  std::unique_ptr<Child>& any_worker(uint32_t first = 0) {
-    return workers_[first + random_() % (kWorkers - first)];
-  }
+  std::unique_ptr<Child>& any_worker() { return workers_[random_() % kWorkers]; }
 
   std::mt19937 random_{seed_};
   PerWorker<std::unique_ptr<Child>> workers_;
