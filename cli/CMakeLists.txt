@@ -9,7 +9,7 @@ add_executable(hcasim_cli child.cpp main.cpp preload.cpp program.cpp rules.cpp r
 target_link_libraries(hcasim_cli PRIVATE hcasim_config CLI11::CLI11)
 target_sources(hcasim_cli PRIVATE
   decode_command.cpp inspect/process.cpp inspect/queues.cpp inspect/report.cpp inspect_command.cpp
-  gateway_command.cpp neighbour_commands.cpp)
+  gateway_command.cpp launcher_logs.cpp neighbour_commands.cpp)
 target_link_libraries(hcasim_cli PRIVATE
   hcasim_decode hcasim_gateway hcasim_neighbour hcasim_report nlohmann_json::nlohmann_json)
 add_dependencies(hcasim_cli hcasim)

@@ -11,6 +11,7 @@
 #include "abi/runtime/gateway_lease.hpp"
 #include "cli/child.hpp"
 #include "cli/exit_status.hpp"
+#include "cli/launcher_logs.hpp"
 #include "cli/neighbour/tap.hpp"
 #include "cli/preload.hpp"
 #include "cli/program.hpp"
@@ -119,15 +120,15 @@ struct WordLogs {
   std::optional<WordLog> coverage;
 };
 
-Result<WordLogs> begin_word_logs(const std::filesystem::path& directory) {
+Result<WordLogs> begin_word_logs(const std::string& prefix) {
   HCASIM_TRY(config, abi::Config::from_environment());
   WordLogs logs;
   if (config.strict) {
-    HCASIM_TRY(log, WordLog::begin(directory, abi::kStrictLogVariable));
+    HCASIM_TRY(log, WordLog::begin(prefix, abi::kStrictLogVariable));
     logs.strict = log;
   }
   if (config.coverage) {
-    HCASIM_TRY(log, WordLog::begin(directory, abi::kCoverageLogVariable));
+    HCASIM_TRY(log, WordLog::begin(prefix, abi::kCoverageLogVariable));
     logs.coverage = log;
   }
   return logs;
@@ -156,12 +157,13 @@ int run(const RunRequest& request) {
   // Before any file is written, since one of those may be the capture to replay.
   Result<Neighbours> neighbours = make_neighbours(request);
   if (!neighbours) return fail(kLauncherFailed, neighbours.error().why);
-  const Result<WordLogs> logs = begin_word_logs(fabric->directory());
+  remove_logs_of_killed_launchers(*fabric);
+  const Result<WordLogs> logs = begin_word_logs(log_prefix(*fabric));
   if (!logs) return fail(kLauncherFailed, logs.error().why);
   const auto trace = begin_trace(request);
   if (!trace) return fail(kLauncherFailed, trace.error().why);
   if (const Status begun = begin_capture(); !begun) return fail(kLauncherFailed, begun.error().why);
-  const Result<ReportedRun> reported = ReportedRun::begin(fabric->directory());
+  const Result<ReportedRun> reported = ReportedRun::begin(log_prefix(*fabric));
   if (!reported) return fail(kLauncherFailed, reported.error().why);
 
   const Result<int> status = run_child(request.command, [&] {

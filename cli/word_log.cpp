@@ -10,15 +10,14 @@
 
 namespace hcasim::cli {
 
-Result<WordLog> WordLog::begin(const std::filesystem::path& directory, const char* variable) {
+Result<WordLog> WordLog::begin(const std::string& prefix, const char* variable) {
   WordLog made;
   made.outer_log_ = abi::word_log_path(variable);
-  made.log_ = directory / "words-XXXXXX";
+  made.log_ = prefix + "words-XXXXXX";
   const Descriptor log(mkostemp(made.log_.data(), O_CLOEXEC));
   // With its first page in hand, a full /dev/shm cannot lose the first word.
   if (!log || write(log.get(), "\n", 1) != 1) {
-    return Error{errno,
-                 text("cannot create a file in {}: {}", directory.string(), strerror(errno))};
+    return Error{errno, text("cannot create {}: {}", made.log_, strerror(errno))};
   }
   setenv(variable, made.log_.c_str(), 1);
   return made;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <set>
 #include <string>
 
@@ -12,8 +11,8 @@ namespace hcasim::cli {
 /// The launcher's side of a word log.
 class WordLog {
  public:
-  /// Names a new one in `variable`.
-  static Result<WordLog> begin(const std::filesystem::path& directory, const char* variable);
+  /// Names a new one in `variable`. Its path begins with `prefix`.
+  static Result<WordLog> begin(const std::string& prefix, const char* variable);
   /// Also hands the words to a launcher above this one.
   std::set<std::string> finish() const;
 

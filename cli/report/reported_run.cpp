@@ -106,7 +106,7 @@ Status write_report(const std::string& path, std::string_view content) {
 
 }  // namespace
 
-Result<ReportedRun> ReportedRun::begin(const std::filesystem::path& directory) {
+Result<ReportedRun> ReportedRun::begin(const std::string& prefix) {
   HCASIM_TRY(config, abi::Config::from_environment());
   ReportedRun run;
   if (!config.report) return run;
@@ -115,10 +115,9 @@ Result<ReportedRun> ReportedRun::begin(const std::filesystem::path& directory) {
 
   run.file_ = config.report;
   run.outer_log_ = abi::report_log_path();
-  run.log_ = directory / "reports-XXXXXX";
+  run.log_ = prefix + "reports-XXXXXX";
   if (!Descriptor(mkostemp(run.log_.data(), O_CLOEXEC))) {
-    return Error{errno,
-                 text("cannot create a file in {}: {}", directory.string(), strerror(errno))};
+    return Error{errno, text("cannot create {}: {}", run.log_, strerror(errno))};
   }
   setenv(abi::kReportLogVariable, run.log_.c_str(), 1);
   // A launcher within the command would overwrite the file.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -11,8 +10,9 @@ namespace hcasim::cli {
 /// Gathers, for --report, the reports of all processes of a command.
 class ReportedRun {
  public:
-  /// Empties the file. Does nothing unless the environment asks for one.
-  static Result<ReportedRun> begin(const std::filesystem::path& directory);
+  /// Empties the file. Does nothing unless the environment asks for one. The path of the log
+  /// begins with `prefix`.
+  static Result<ReportedRun> begin(const std::string& prefix);
   /// Writes it.
   Status finish() const;
 

@@ -111,6 +111,29 @@ TEST(Parent, TheCommandDoesNotOutliveAKilledLauncher) {
   EXPECT_TRUE(eventually([&] { return state_of(command) == 'X' || state_of(command) == 'Z'; }));
 }
 
+TEST(Parent, TheNextLauncherRemovesTheLogsOfAKilledOneAndNoOthers) {
+  const TempDir unique;
+  const Arguments launcher{HCASIM_LAUNCHER, "run", "--fabric", unique.name()};
+  const Arguments logging =
+      joined(launcher, {"--strict", "--coverage", "--report", unique.path() / "report.json"});
+  const auto count_logs = [&] {
+    const std::string pattern = "*/" + unique.name() + "/*/launcher.*";
+    return std::ranges::count(run({"find", "/dev/shm", "-path", pattern}).out, '\n');
+  };
+  const Process living(joined(logging, kListener));
+  const Process killed(joined(logging, kListener));
+  wait_until_ready(living);
+  wait_until_ready(killed);
+  killed.send_signal(SIGKILL);
+  killed.wait();
+  EXPECT_EQ(count_logs(), 6);
+
+  EXPECT_TRUE(run(joined(launcher, {"true"})).succeeded());
+  EXPECT_EQ(count_logs(), 3);
+  living.send_signal(SIGTERM);
+  EXPECT_TRUE(living.wait().succeeded());
+}
+
 TEST(Parent, TheCommandInheritsOurSignalStateAndDescriptors) {
   const Arguments unusual{"env", "--ignore-signal=CHLD,HUP", "--block-signal=USR2"};
   for (const Arguments& show :
