@@ -37,7 +37,7 @@ struct OperationPage {
   MemoryOperations byte_order;
 };
 
-std::array<OperationPage, 4096> operation_pages;
+constinit std::array<OperationPage, 4096> operation_pages{};
 std::atomic<size_t> operation_pages_used{0};
 [[gnu::tls_model("initial-exec")]] constinit thread_local OperationTarget expected_target{};
 

@@ -35,7 +35,7 @@ struct PageSlot {
   }
 };
 
-std::array<PageSlot, 16384> page_slots;
+constinit std::array<PageSlot, 16384> page_slots{};
 std::atomic<size_t> page_slots_used{0};
 /// Some mapping found no slot, so stores to any page could go unseen.
 bool page_slots_ran_out = false;
