@@ -144,9 +144,9 @@ void Listing::fill() {
   // Whoever shares the descriptor, as Python does, expects to read it again.
   HCASIM_NEXT(rewinddir)(stream_);
 
-  const Result<std::string_view> root = tree_root();
-  if (!root) return;
-  const std::string path = std::string(*root).append(name_);
+  const Result<Tree*> tree = Tree::get();
+  if (!tree || !(*tree)->write_all()) return;
+  const std::string path = std::string((*tree)->root()).append(name_);
   const std::unique_ptr<DIR, CloseDirectory> ours(opendir(path.c_str()));
   if (ours == nullptr) return;
   const auto host_entries = static_cast<ptrdiff_t>(entries_.size());

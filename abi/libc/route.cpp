@@ -1,8 +1,5 @@
 #include "abi/libc/route.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include "abi/process/ample_stack.hpp"
 #include "abi/process/process.hpp"
 #include "abi/sysfs/counters.hpp"
@@ -14,12 +11,6 @@ namespace hcasim::abi {
 namespace {
 
 constexpr const char* kNowhere = "/proc/self/no simulated devices";
-
-std::string read_link(const std::string& path) {
-  std::array<char, 256> target{};
-  const ssize_t length = readlink(path.c_str(), target.data(), target.size());
-  return {target.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
-}
 
 std::optional<Node> node_at(std::string_view path) {
   if (!path.starts_with(kNodeDirectory)) return std::nullopt;
@@ -33,12 +24,11 @@ void Route::resolve(int directory, Follow follow) noexcept {
   const char* const given = std::exchange(path_, kNowhere);
   try {
     on_ample_stack([&] {
-      const Result<std::string_view> root = tree_root();
-      if (!root) return;
+      const Result<Tree*> tree = Tree::get();
+      if (!tree) return;
       note_entering_tree();
       std::string start(given[0] == '/' ? "" : StartingPoint(directory).path());
-      walk(*root, std::move(start), std::string("/") + given, follow);
-      path_ = real_.c_str();
+      if (walk(**tree, std::move(start), std::string("/") + given, follow)) path_ = real_.c_str();
     });
   } catch (const std::exception&) {
     // Out of memory: the path leads nowhere.
@@ -48,11 +38,11 @@ void Route::resolve(int directory, Follow follow) noexcept {
 
 // The kernel cannot do this for us, since links and ".." lead out of the tree and into it again.
 // No link of ours leads through another, so the walk ends.
-void Route::walk(std::string_view root, std::string position, std::string way, Follow follow) {
-  std::string tree(root);
-  const auto real_position = [&] { return tree + position; };
-  std::string_view rest = way;
+bool Route::walk(Tree& tree, std::string position, std::string way, Follow follow) {
+  using enum TreeEntry::Kind;
+  TreeEntry::Kind last = Directory;
   exists_ = true;
+  std::string_view rest = way;
 
   while (is_simulated(position) || reaches_simulated(position, rest)) {
     const std::string_view name = take_name(rest);
@@ -62,30 +52,34 @@ void Route::walk(std::string_view root, std::string position, std::string way, F
       position.erase(std::min(position.rfind('/'), position.size()));
       continue;
     }
-    const size_t parent_length = position.size();
     position.append("/").append(name);
     if (!is_simulated(position)) continue;
 
-    struct stat status {};
-    exists_ = lstat(real_position().c_str(), &status) == 0;
-    if (S_ISREG(status.st_mode)) {
-      refresh_attribute(root, position);
-      tree = root_of_current_value(root, position).value_or(tree);
-    }
-    if (S_ISDIR(status.st_mode)) continue;
-    const bool follows = !rest.empty() || follow == Follow::Yes;
-    if (!S_ISLNK(status.st_mode) || !follows) {
-      if (S_ISREG(status.st_mode) && rest.empty()) node_ = node_at(position);
+    const std::optional<Tree::Found> entry = tree.find(position);
+    if (entry && entry->kind == Directory) continue;
+    if (!entry || entry->kind != Link || (rest.empty() && follow == Follow::No)) {
+      exists_ = entry.has_value();
+      if (entry) last = entry->kind;
       break;
     }
-    way = '/' + read_link(real_position()) + std::string(rest);
+    way = std::string(entry->content).append(rest);
     rest = way;
-    position.erase(parent_length);
+    position.clear();
   }
 
-  simulated_ = is_simulated(position);
-  real_ = (simulated_ ? real_position() : position) + std::string(rest);
-  if (real_.empty()) real_ = "/";
+  if (is_simulated(position)) {
+    if (!tree.write(position)) return false;
+    simulated_ = true;
+    real_ = tree.root();
+  }
+  if (last == Attribute) {
+    refresh_attribute(tree.root(), position);
+    real_ = root_of_current_value(tree.root(), position).value_or(real_);
+  }
+  if (last == DeviceNode && rest.empty()) node_ = node_at(position);
+  real_.append(position).append(rest);
+  if (real_.empty()) real_.push_back('/');
+  return true;
 }
 
 int Route::refuse_change(int code, bool would_create) const noexcept {

@@ -10,6 +10,8 @@
 
 namespace hcasim::abi {
 
+class Tree;
+
 /// Whether a call follows a symbolic link at the end of its path.
 enum class Follow : bool { No, Yes };
 
@@ -37,7 +39,8 @@ class Route {
 
  private:
   void resolve(int directory, Follow follow) noexcept;
-  void walk(std::string_view root, std::string position, std::string way, Follow follow);
+  /// Returns false if the file at the end could not be written.
+  bool walk(Tree& tree, std::string position, std::string way, Follow follow);
 
   const char* path_;
   std::string real_;

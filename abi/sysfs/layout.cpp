@@ -32,14 +32,13 @@ constexpr uint16_t kSubsystemDevice = 0x0001;  // assumed
 /// Adds entries below one path.
 class Folder {
  public:
-  Folder(std::vector<TreeEntry>& entries, std::string path)
-      : entries_(entries), path_(std::move(path)) {}
+  Folder(TreeLayout& entries, std::string path) : entries_(entries), path_(std::move(path)) {}
 
   const std::string& path() const { return path_; }
   Folder operator/(std::string_view name) const { return {entries_, text("{}/{}", path_, name)}; }
 
   void add(Kind kind, std::string_view name, std::string content = {}) const {
-    entries_.push_back({kind, (*this / name).path_, std::move(content)});
+    entries_.emplace((*this / name).path_, TreeEntry{kind, std::move(content)});
   }
   void line(std::string_view name, const std::string& value) const {
     add(Kind::Attribute, name, value + '\n');
@@ -49,9 +48,13 @@ class Folder {
   }
 
  private:
-  std::vector<TreeEntry>& entries_;
+  TreeLayout& entries_;
   std::string path_;
 };
+
+Folder pci_function_of(const Folder& root, const sim::AdapterIdentity& adapter) {
+  return root / text("sys/devices/pci{}/{}", kPciBus, pci_address(adapter.device_index));
+}
 
 bool is_mlx4(const sim::Profile& profile) { return profile.family == sim::Family::Mlx4; }
 
@@ -268,26 +271,33 @@ void describe_nodes(const Folder& root, const Folder& pci, size_t index,
 
 }  // namespace
 
-std::vector<TreeEntry> describe_host(std::string_view host, std::span<const Interface> interfaces) {
-  std::vector<TreeEntry> entries;
+TreeLayout describe_host(std::string_view host, std::span<const Interface> interfaces) {
+  TreeLayout entries;
   const Folder root(entries, "");
   root.line("sys/class/infiniband_verbs/abi_version", text("{}", IB_USER_VERBS_ABI_VERSION));
   root.line("sys/class/infiniband_mad/abi_version", text("{}", IB_USER_MAD_ABI_VERSION));
   for (size_t index = 0; index < interfaces.size(); ++index) {
     const Interface& interface = interfaces[index];
     const sim::AdapterIdentity& adapter = interface.adapter;
-    const std::string address = pci_address(adapter.device_index);
-    const Folder pci = root / text("sys/devices/pci{}/{}", kPciBus, address);
+    const Folder pci = pci_function_of(root, adapter);
     if (adapter.is_first_port()) {
-      describe_pci_function(root, pci, address, adapter);
+      describe_pci_function(root, pci, pci_address(adapter.device_index), adapter);
       describe_adapter(add_class_device(root, pci, "infiniband", adapter.name), host, adapter);
     }
-    describe_port(pci / text("infiniband/{}/ports/{}", adapter.name, adapter.port_number), adapter);
     describe_nodes(root, pci, index, adapter);
     describe_interface(add_class_device(root, pci, "net", interface.name()), interface);
     for (const auto& [path, value] : live_attributes(interface, true)) pci.line(path, value);
   }
   describe_cm(root);
+  return entries;
+}
+
+TreeLayout describe_ports(std::span<const sim::AdapterIdentity> adapters) {
+  TreeLayout entries;
+  for (const sim::AdapterIdentity& adapter : adapters) {
+    const std::string port = text("infiniband/{}/ports/{}", adapter.name, adapter.port_number);
+    describe_port(pci_function_of(Folder(entries, ""), adapter) / port, adapter);
+  }
   return entries;
 }
 

@@ -233,6 +233,10 @@ TEST_F(Paths, MistakesGetLinuxsErrors) {
   EXPECT_FAILS(lenient_statx(0, null, 0, STATX_ALL, null), EFAULT);
 }
 
+TEST_F(Paths, ANameIsTooLongAlsoInADirectoryThatNobodyHasLookedAt) {
+  EXPECT_FAILS(access((kAdapter + ('/' + std::string(300, 'x'))).c_str(), F_OK), ENAMETOOLONG);
+}
+
 TEST_F(Paths, RelativePathsEnterAndLeaveTheTree) {
   ASSERT_EQ(chdir("/sys"), 0);
   EXPECT_EQ(read_file("class/infiniband/mlx5_0/hca_type"), kValue);

@@ -119,6 +119,29 @@ TEST(Programs, RacingProcessesAllSeeAWholeTreeWhateverTheUmask) {
             "444\n444\n444\n444\n444\n444\n");
 }
 
+TEST(Programs, RacingListingsAreWholeAndKeepTheFilesThatWereReadBefore) {
+  EXPECT_EQ(shell("umask 777; file=/sys/class/infiniband/mlx4_0/ports/1/pkeys/127;"
+                  "before=$(stat -c %i $file); for i in 1 2 3 4; do "
+                  "find /sys/devices/pcica* -path '*/pkeys/*' -perm 444 | wc -l & done; wait;"
+                  "test $before = $(stat -c %i $file)"),
+            "256\n256\n256\n256\n");
+}
+
+TEST(Programs, OneThatNamesNoDirectoryWritesOnlyTheFilesThatItNames) {
+  // Without the library, find sees what is really there.
+  EXPECT_EQ(
+      shell("ibv_devinfo -d mlx5_0 >/dev/null; cat /sys/class/infiniband/mlx4_0/ports/1/lid;"
+            "LD_PRELOAD= find /dev/shm/hcasim-$(id -u)/$HCASIM_FABRIC/*/hcasim-root.*/sys "
+            "! -type d -printf '%f\\n' | grep -x 'board_id\\|lid\\|sm_lid\\|hca_type' | sort"),
+      "0x3\nboard_id\nlid\n");
+}
+
+TEST(Programs, TheKernelFindsEveryFileFromADirectoryThatWasOpened) {
+  EXPECT_EQ(shell("exec 3</sys/class/infiniband_verbs; LD_PRELOAD= cat "
+                  "/proc/self/fd/3/uverbs1/device/infiniband/mlx4_0/ports/1/pkeys/0"),
+            "0xffff\n");
+}
+
 TEST(Programs, DevicesAreListedInTheOrderGivenUpToTheLimit) {
   std::string profiles;
   std::string expected;
