@@ -19,10 +19,11 @@ Result<Descriptor> open_file(const std::string& path, int flags, int parent) {
   return Descriptor(number);
 }
 
-Result<Mapping> map_part(int descriptor, std::string_view path, uint64_t offset, size_t size) {
+Result<Mapping> map_part(int descriptor, std::string_view path, uint64_t offset, size_t size,
+                         int flags) {
   if (const int code = allocate_in_file(descriptor, offset, size))
     return file_error("allocate", path, code);
-  auto mapping = Mapping::of(descriptor, offset, size, MAP_POPULATE);
+  auto mapping = Mapping::of(descriptor, offset, size, flags);
   if (!mapping) return file_error("map", path, mapping.error().code);
   madvise(mapping->data(), size, MADV_DONTFORK);
   return mapping;

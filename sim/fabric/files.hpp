@@ -22,7 +22,9 @@ Result<Descriptor> open_file(const std::string& path, int flags, int parent = AT
 // These allocate every page before they map it, since touching a hole of a full tmpfs is a SIGBUS.
 // A forked child does not inherit the mapping. Beside a descriptor, `path` is for messages.
 
-Result<Mapping> map_part(int descriptor, std::string_view path, uint64_t offset, size_t size);
+/// `flags` are added to those of mmap.
+Result<Mapping> map_part(int descriptor, std::string_view path, uint64_t offset, size_t size,
+                         int flags = 0);
 /// Makes a file of `size` zeros.
 Result<Mapping> map_new_file(const std::string& path, size_t size, int parent = AT_FDCWD);
 /// Maps all of it. EBADMSG unless it has `least` to `most` bytes.

@@ -1,5 +1,6 @@
 #include "sim/fabric/link_file.hpp"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -44,7 +45,7 @@ Status LinkFile::allocate(uint64_t offset, uint64_t size) {
 }
 
 Result<Mapping> LinkFile::map(uint64_t offset, size_t size) {
-  return map_part(descriptor(), path_, offset, size);
+  return map_part(descriptor(), path_, offset, size, MAP_POPULATE);
 }
 
 bool LinkFile::read(uint64_t offset, std::span<std::byte> bytes) {
