@@ -131,6 +131,8 @@ struct Method {
   std::span<const uint16_t> attributes;
   Handler handler;
   Needs needs = Needs::Engine;
+  /// False if it never waits as for firmware.
+  bool waits = true;
 };
 
 }  // namespace hcasim::abi

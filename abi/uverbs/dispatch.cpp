@@ -155,7 +155,9 @@ constexpr std::array kMethods{
            UVERBS_OBJECT_ASYNC_EVENT,
            UVERBS_METHOD_ASYNC_EVENT_ALLOC,
            kAllocAsyncEvent,
-           alloc_async_event},
+           alloc_async_event,
+           Needs::Engine,
+           /*waits=*/false},
     Method{{"ibv_query_port"},
            UVERBS_OBJECT_DEVICE,
            UVERBS_METHOD_QUERY_PORT,
@@ -225,6 +227,7 @@ bool lacks_method(const Call& call) {
 
 bool waits_for_firmware(const Call& call) {
   if (const Result<bool> asks = is_query(call); asks && *asks) return false;
+  if (const Method* const method = method_of(call); method && !method->waits) return false;
   const ib_uverbs_ioctl_hdr& header = call.header();
   if (header.object_id != UVERBS_OBJECT_DEVICE) return true;
   if (header.method_id != UVERBS_METHOD_INVOKE_WRITE) return true;
