@@ -6,6 +6,7 @@ include(cmake/Settings.cmake)
 include(cmake/Folders.cmake)
 include(cmake/Targets.cmake)
 include(cmake/Precompile.cmake)
+include(cmake/QuickStart.cmake)
 include(cmake/StrictTest.cmake)
 
 add_subdirectory(sim)

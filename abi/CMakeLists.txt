@@ -21,7 +21,7 @@ file(GLOB hooks CONFIGURE_DEPENDS libc/*_hooks.cpp)
 add_library(hcasim SHARED ${hooks} libc/diversion.cpp)
 hcasim_add_folders(hcasim api)
 add_library(hcasim::hcasim ALIAS hcasim)
-target_link_libraries(hcasim PRIVATE hcasim_abi hcasim_harness)
+target_link_libraries(hcasim PRIVATE hcasim_abi hcasim_harness hcasim_quick_start)
 target_include_directories(hcasim PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 # Each hook is defined under its own name, which these macros would have libc's headers change.

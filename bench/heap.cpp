@@ -1,10 +1,11 @@
-// The simulator allocates with `new` and rdma-core with `malloc`, which tells their shares apart.
+// The caller of `malloc` tells the simulator's share of the heap from rdma-core's.
 
+#include <dlfcn.h>
 #include <malloc.h>
 
 #include <atomic>
 #include <cstdlib>
-#include <new>
+#include <cstring>
 
 #include <fmt/core.h>
 
@@ -17,27 +18,39 @@ namespace {
 std::atomic<bool> is_counting{false};
 std::atomic<int64_t> counted_bytes{0};
 
-void count_block(void* block, int sign) {
+/// The library's `new` is in a copy of libstdc++ of its own, or else in the shared one.
+bool is_simulators(void* caller) {
+  Dl_info place{};
+  return dladdr(caller, &place) != 0 && (std::strstr(place.dli_fname, "/libhcasim.") != nullptr ||
+                                         std::strstr(place.dli_fname, "/libstdc++.") != nullptr);
+}
+
+void count_block(void* block, int sign, void* caller) {
   if (block == nullptr || !is_counting.load(std::memory_order_relaxed)) return;
+  if (!is_simulators(caller)) return;
   // The allocator puts a word before each block.
   counted_bytes += sign * int64_t(malloc_usable_size(block) + sizeof(size_t));
 }
 
 }  // namespace
 
-[[gnu::noinline, gnu::visibility("default")]] void* operator new(size_t size) {
-  void* const block = std::malloc(std::max<size_t>(size, 1));
-  if (block == nullptr) throw std::bad_alloc();
-  count_block(block, 1);
+extern "C" {
+
+void* __libc_malloc(size_t size);
+void __libc_free(void* block);
+
+[[gnu::noinline, gnu::visibility("default")]] void* malloc(size_t size) noexcept {
+  void* const block = __libc_malloc(size);
+  count_block(block, 1, __builtin_return_address(0));
   return block;
 }
 
-[[gnu::noinline, gnu::visibility("default")]] void operator delete(void* block) noexcept {
-  count_block(block, -1);
-  std::free(block);
+[[gnu::noinline, gnu::visibility("default")]] void free(void* block) noexcept {
+  count_block(block, -1, __builtin_return_address(0));
+  __libc_free(block);
 }
 
-void operator delete(void* block, size_t /*size*/) noexcept { operator delete(block); }
+}  // extern "C"
 
 namespace hcasim::bench {
 

@@ -23,22 +23,33 @@ void take_signal(int signal) {
   sigprocmask(SIG_BLOCK, &one, nullptr);
 }
 
-[[noreturn]] void become(const std::vector<std::string>& command) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
+/// Returns only if it fails, with the status to end with.
+int become(const std::vector<char*>& arguments) {
   execvp(arguments[0], arguments.data());
 
   const int code = errno;
   const char* why = std::strerror(code);
   if (code == ENOENT) {
-    const bool is_path = command[0].find('/') != std::string::npos;
+    const bool is_path = std::strchr(arguments[0], '/') != nullptr;
     if (!is_path) why = "command not found";
     if (is_path && access(arguments[0], F_OK) == 0) why = "its interpreter does not exist";
   }
-  _exit(fail(code == ENOENT ? kNotFound : kCannotRun,
-             text("cannot run {}: {}", abi::in_quotes(command[0]), why)));
+  return fail(code == ENOENT ? kNotFound : kCannotRun,
+              text("cannot run {}: {}", abi::in_quotes(arguments[0]), why));
+}
+
+/// Copying our address space only to drop it would slow every command. We have no other thread yet
+/// and no signal handler, so the child is alone in our memory.
+pid_t start_child(const std::vector<char*>& arguments, const sigset_t& mask,
+                  sighandler_t on_child) {
+  const pid_t launcher = getpid();
+  const pid_t child = vfork();  // NOLINT(bugprone-unsafe-functions)
+  if (child != 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != launcher) _exit(kLauncherFailed);
+  std::signal(SIGCHLD, on_child);
+  sigprocmask(SIG_SETMASK, &mask, nullptr);
+  _exit(become(arguments));
 }
 
 bool child_needs(const siginfo_t& signal, pid_t child) {
@@ -63,6 +74,11 @@ void pass_on(const siginfo_t& signal, pid_t child) {
 
 Result<int> run_child(const std::vector<std::string>& command,
                       const std::function<void()>& on_started) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+
   sigset_t all;
   sigset_t inherited_mask;
   sigfillset(&all);
@@ -70,16 +86,8 @@ Result<int> run_child(const std::vector<std::string>& command,
   // While this is ignored, the kernel discards a child's status.
   const auto inherited_action = std::signal(SIGCHLD, SIG_DFL);
 
-  const pid_t launcher = getpid();
-  const pid_t child = fork();
+  const pid_t child = start_child(arguments, inherited_mask, inherited_action);
   if (child < 0) return Error{errno, text("cannot start a process: {}", std::strerror(errno))};
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != launcher) _exit(kLauncherFailed);
-    std::signal(SIGCHLD, inherited_action);
-    sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
-    become(command);
-  }
 
   on_started();
   for (;;) {

@@ -1,6 +1,7 @@
 #include "cli/program.hpp"
 
 #include <elf.h>
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -10,10 +11,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
+#include <tuple>
 
 #include "abi/config/go_note.hpp"
 #include "abi/config/user_text.hpp"
+#include "sim/base/descriptor.hpp"
 #include "sim/base/text.hpp"
 
 namespace hcasim::cli {
@@ -46,9 +48,8 @@ fs::path search_path(const std::string& name) {
 /// Padded with zeros where the file ends or cannot be read.
 std::string read_at(const fs::path& path, uint64_t offset, size_t size) {
   std::string bytes(size, '\0');
-  std::ifstream file(path, std::ios::binary);
-  file.seekg(static_cast<std::streamoff>(offset));
-  file.read(bytes.data(), static_cast<std::streamsize>(size));
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file) std::ignore = pread(file.get(), bytes.data(), size, static_cast<off_t>(offset));
   return bytes;
 }
 

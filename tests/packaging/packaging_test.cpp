@@ -139,7 +139,7 @@ TEST_F(Packaging, TheDebAndTheTarballRunTheirExamplesOnTheirOwn) {
              "--strip-components 1",
              here});
   EXPECT_THAT(output_of({"sh", "-c", "dpkg-deb --field \"$0\"/*.deb Depends", here}),
-              testing::AllOf(HasSubstr("libstdc++6"), HasSubstr("libpcap0.8")));
+              testing::AllOf(HasSubstr("libc6"), HasSubstr("libpcap0.8")));
   for (const fs::path& prefix : {here / "deb/usr", here / "tar"}) {
     EXPECT_EQ(run({"grep", "-rlF", build / "lib", prefix}).out, "");
     const fs::path launcher = prefix / BIN_DIR / "hcasim";
