@@ -64,3 +64,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION MATCHES "^1
   # This release sees an overlap in ordinary uses of std::string.
   target_compile_options(hcasim_settings INTERFACE -Wno-restrict)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  # It would clear a packet or a CQE with `rep stos`, which is slow to start.
+  target_compile_options(hcasim_settings INTERFACE
+    -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign)
+endif()

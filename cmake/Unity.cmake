@@ -1,6 +1,6 @@
-# Compiles the sources that a target has in one folder as one unit. Most of a file's time goes into
-# the headers that it shares with its neighbours, so this makes the build and clang-tidy several
-# times faster. The price: a file-local name must be unique within its folder.
+# Compiles the sources that a target has in one folder as one unit, unless they name another. Most
+# of a file's time goes into the headers that it shares with its neighbours, so this makes the build
+# and clang-tidy several times faster. The price: a file-local name must be unique within its unit.
 
 function(hcasim_join_sources target)
   hcasim_cxx_sources(sources ${target})
@@ -12,7 +12,10 @@ function(hcasim_join_sources target)
   foreach(source IN LISTS sources)
     cmake_path(GET source PARENT_PATH folder)
     cmake_path(GET folder FILENAME group)
-    set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+    get_source_file_property(chosen ${source} TARGET_DIRECTORY ${target} UNITY_GROUP)
+    if(NOT chosen)
+      set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+    endif()
   endforeach()
 endfunction()
 

@@ -19,6 +19,14 @@ hcasim_add_folders(hcasim_sim device ethernet format host ib memory mlx4 mlx5 ne
 target_link_libraries(hcasim_sim
   PUBLIC hcasim_rules ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(hcasim_sim SYSTEM PRIVATE ${hcasim_nettle_INCLUDE_DIRS})
+# What every WQE passes through is one unit, so that the compiler inlines across the layers.
+set_source_files_properties(
+  format/segments.cpp format/work_request.cpp host/pinned_copy.cpp ib/qp.cpp ib/recovery.cpp
+  ib/replies.cpp ib/requester.cpp ib/responder.cpp ib/transport.cpp memory/buffer_list.cpp
+  memory/keys.cpp memory/payload.cpp net/framing.cpp net/impairment.cpp net/local_port.cpp
+  net/network.cpp net/packet.cpp net/transport_headers.cpp queue/cq.cpp queue/receive_queue.cpp
+  queue/send_queue.cpp queue/work_queues.cpp
+  PROPERTIES UNITY_GROUP data_path)
 
 add_library(hcasim_harness STATIC)
 hcasim_add_folders(hcasim_harness harness)

@@ -112,6 +112,7 @@ Status create_key(Command& command) {
   object->dependencies = std::move(command.dependencies);
   HCASIM_CHECK(object->activate(command.context));
   key.tag = context[mkc.mkey_7_0];
+  command.context.adapter().keys.publish(key);
   command.resource = {Resource::Kind::Key, key.index.get(), object};
   command.out.set(key_box.mkey_index, key.index.get());
   return {};

@@ -16,6 +16,7 @@
 #include "abi/runtime/gateway_lease.hpp"
 #include "abi/runtime/strictness.hpp"
 #include "sim/base/text.hpp"
+#include "sim/host/exposure.hpp"
 
 namespace hcasim::abi {
 namespace {
@@ -86,6 +87,7 @@ class MachineSlot {
 
   void after_fork_in_child() {
     if (Machine* machine = current_.exchange(nullptr)) {
+      sim::Exposure::forget();
       machine->fabric_->abandon();
       inherited_ = machine;
     }
@@ -166,6 +168,7 @@ Machine* Machine::current() noexcept { return slot.current(); }
 
 void Machine::leave() {
   give_up_gateway(*fabric_, adapters_);
+  sim::Exposure::close();
   fabric_->leave();
 }
 

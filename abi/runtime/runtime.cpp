@@ -178,6 +178,15 @@ void Runtime::notice_post() {
   engine_.poll_doorbells();
 }
 
+void Runtime::await_reply() {
+  const uint64_t& writes = engine_.network.silent_writes;
+  if (!reply_wait_.is_due(writes)) return;
+  const uint64_t before = writes;
+  const Nanos deadline = read_host_clock() + ReplyWait::kLongest;
+  while (writes == before && !lock_.is_wanted() && read_host_clock() < deadline) step();
+  reply_wait_.note_end(writes);
+}
+
 bool Runtime::assist(Visit visit) noexcept {
   // A thread that blocks SIGSEGV would be killed by a fault that we could otherwise survive.
   if (ReentrancyGuard::is_held() || !sim::admit_fault_signals()) return false;
@@ -190,8 +199,11 @@ bool Runtime::assist(Visit visit) noexcept {
     try {
       const uint64_t waits = engine_.checks.lateness.waits();
       thread_.rouse();
+      if (visit == Visit::Posted) reply_wait_.note_post(engine_.network.silent_writes);
       if (visit != Visit::PolledInVain) worked = engine_.uars.search(engine_.time);
+      const uint64_t answers = engine_.network.last_answers;
       worked |= step();
+      if (visit == Visit::PolledInVain && engine_.network.last_answers != answers) await_reply();
       if (++assists_ % kAssistsPerTick == 0) worked |= tick();
       if (visit != Visit::PolledInVain &&
           (engine_.scheduler.has_ready() || engine_.checks.lateness.waits() != waits)) {

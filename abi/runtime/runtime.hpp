@@ -9,6 +9,7 @@
 #include "abi/runtime/device_thread.hpp"
 #include "abi/runtime/engine_lock.hpp"
 #include "abi/runtime/program_traps.hpp"
+#include "abi/runtime/reply_wait.hpp"
 #include "abi/runtime/usage.hpp"
 #include "sim/device/engine.hpp"
 #include "sim/host/fault_guard.hpp"
@@ -113,6 +114,7 @@ class Runtime {
   /// Lets the engine trap stores, unless the user has ruled that out.
   void start_trapping();
   void settle();
+  void await_reply();
   void note_visit() {
     visits_.store(visits() + 1, std::memory_order_relaxed);
     thread_.rouse();
@@ -134,6 +136,7 @@ class Runtime {
   std::vector<uint32_t> downs_seen_;
   std::vector<std::function<bool()>> backlogged_;
   ControlLatency control_latency_;
+  ReplyWait reply_wait_;
   uint32_t assists_ = 0;
   std::atomic<uint64_t> visits_{0};
   DeviceThread thread_{*this};

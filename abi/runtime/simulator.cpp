@@ -77,6 +77,11 @@ Simulator::Simulator(Machine& machine, std::vector<sim::Mapping> counters)
       threaded_(*this, Runtime::Mode::Threaded, machine.fabric(), time_) {
   word_page_not_inherited(config());
   sim::Engine& engine = threaded_.engine();
+  sim::SharedFabric& shared = machine.fabric();
+  if (sim::Exposure* const exposure =
+          sim::Exposure::open(shared.visit_board(), static_cast<uint32_t>(shared.self()))) {
+    engine.expose(*exposure);
+  }
   engine.faults.seed(config().chaos.value_or(0));
   for (const sim::Fault& fault : config().faults) engine.faults.add(fault);
   if (config().chaos) begin_chaos(engine, *config().chaos);

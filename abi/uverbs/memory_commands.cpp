@@ -205,6 +205,7 @@ Status rereg_mr(const Call& call) {
   if (new_key != key.key() || !keeps_pages || pd != mr->pd ||
       (key.access & ~request.access_flags) != 0)
     mr->report_users(context);
+  key.view.withdraw();
   if (new_key != key.key()) replace_key(*mr, new_key, request);
   // Pages that stay pinned do not become paged on demand.
   if (keeps_pages && !(key.access & IBV_ACCESS_ON_DEMAND))
@@ -216,6 +217,7 @@ Status rereg_mr(const Call& call) {
   key.iova = request.hca_va;
   key.length = request.length;
   key.target = request.start;
+  context.adapter().keys.publish(key);
   list_resource(context, *mr);
   return {};
 }

@@ -110,6 +110,7 @@ enum class Rule : uint8_t {
   EventsUnacknowledged,
   ReceiveAwaited,
   CqeAwaited,
+  PeerStopped,
   PageNotInherited,
   FrameUnmatched,
   RendezvousIncomplete,

@@ -45,6 +45,14 @@ void Engine::attach(Tracer& tracer) {
   }
 }
 
+void Engine::expose(Exposure& exposure) {
+  visits_.emplace(exposure, network, scheduler, checks.writes);
+  for (Adapter& adapter : adapters) {
+    adapter.transport.visits = &*visits_;
+    adapter.keys.expose(exposure, adapter.identity.lid);
+  }
+}
+
 void Engine::cover(const std::function<void(Family, Situation)>& on_new) {
   for (Adapter& adapter : adapters) {
     const auto tell = std::bind_front(on_new, adapter.profile().family);
@@ -65,6 +73,7 @@ void Engine::notice_doorbells() {
 
 bool Engine::step(Uar::Sweep sweep) {
   bool worked = uars.poll();
+  if (visits_) visits_->follow();
   worked |= network.receive(kRecordsPerStep) > 0;
   worked |= scheduler.run_ready();
   worked |= uars.sweep(sweep);

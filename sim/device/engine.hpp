@@ -31,6 +31,8 @@ class Engine {
   void attach(Tracer& tracer);
   /// Likewise. Each adapter tells of a situation once.
   void cover(const std::function<void(Family, Situation)>& on_new);
+  /// Likewise. Lets it visit stopped processes, and be visited.
+  void expose(Exposure& exposure);
   /// May be null.
   Tracer* tracer() const { return tracer_; }
 
@@ -92,6 +94,7 @@ class Engine {
   Pace clock_refreshes_{std::chrono::microseconds(4)};
   Tracer* tracer_ = nullptr;
   std::deque<Coverage> coverages_;
+  std::optional<Visits> visits_;
 };
 
 }  // namespace hcasim::sim

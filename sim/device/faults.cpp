@@ -44,6 +44,9 @@ void change(Adapter& adapter, Kind kind) {
 
 void Faults::attach(Faults* faults) {
   network_.impairment.faults = faults;
+  if (faults == nullptr) kept_out_.reset();
+  if (faults != nullptr && !kept_out_ && adapters_.front().transport.visits != nullptr)
+    kept_out_.emplace();
   for (Adapter& adapter : adapters_) adapter.queues.faults = faults;
 }
 

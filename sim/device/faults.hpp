@@ -51,6 +51,8 @@ class Faults final : Job, QueueFaults, LinkFaults {
   std::multimap<Nanos, Fault> due_;
   std::mt19937_64 chance_;
   bool has_rolled_ = false;
+  /// A visitor's request would pass them by.
+  std::optional<VisitorsKeptOut> kept_out_;
 };
 
 }  // namespace hcasim::sim

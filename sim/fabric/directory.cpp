@@ -11,7 +11,7 @@ namespace {
 
 constexpr uint64_t kMagic = 0x0a21'6d69'7361'6368;
 /// Covers this segment, the links, and the records that are put into them.
-constexpr uint32_t kVersion = 8;
+constexpr uint32_t kVersion = 9;
 constexpr size_t kLargestOfAnyVersion = size_t{64} << 20;
 
 constexpr uint32_t kSerialCount = UINT32_MAX / kMaxMembers;

@@ -14,7 +14,7 @@
 
 namespace hcasim::sim::fabric {
 
-inline constexpr uint32_t kMaxMembers = 256;
+inline constexpr uint32_t kMaxMembers = VisitBoard::kSeats;
 inline constexpr uint32_t kMaxAdapters = 4000;
 static_assert(kFirstLid + kMaxAdapters <= kWireLid);
 
@@ -53,6 +53,7 @@ class Directory {
   MemberId member_at(uint32_t seat) const { return layout().seats[seat % kMaxMembers].load(); }
   /// Changes when a seat has been vacated.
   uint32_t departures() const { return layout().departures.load(); }
+  VisitBoard& visit_board() const { return layout().visit_board; }
   Mailbox& mailbox_of(MemberId member) const { return layout().mailboxes[seat_of(member)]; }
 
   Result<uint32_t> claim_block(NumberSpace space);
@@ -93,6 +94,7 @@ class Directory {
     Seats seats;
     std::array<Seats, static_cast<size_t>(Channel::Count)> listeners;
     std::array<Mailbox, kMaxMembers> mailboxes;
+    VisitBoard visit_board;
     /// Hashes of host and adapter names, in the order of their LIDs.
     std::array<std::atomic<uint64_t>, kMaxAdapters> adapters;
     /// Of each: its host, whether it is on Ethernet, and the end of its GUID.

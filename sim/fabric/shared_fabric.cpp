@@ -79,6 +79,7 @@ class Membership final : public SharedFabric {
     if (!status) release(use_by(port.lid));
     return status;
   }
+  VisitBoard& visit_board() override { return directory_.visit_board(); }
   const std::filesystem::path& directory() const override { return path_; }
 
   std::optional<Obstacle> connect(MemberId member) override { return outgoing_.connect(member); }

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "sim/fabric/fabric.hpp"
+#include "sim/host/visit_board.hpp"
 
 namespace hcasim::sim {
 
@@ -34,6 +35,9 @@ class SharedFabric : public Fabric {
   virtual Status assign(const Port& port, const Gid& address) = 0;
   /// Like `lid_with`, and unlike `is_held`, this may be called without the device's lock.
   virtual bool is_held_by_another(uint64_t name) = 0;
+
+  /// Until `leave`.
+  virtual VisitBoard& visit_board() = 0;
 
   /// A directory that is removed, with all in it, together with the fabric.
   virtual const std::filesystem::path& directory() const = 0;

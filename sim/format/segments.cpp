@@ -53,7 +53,7 @@ Verdict decode_inline(ByteReader& reader, uint32_t length, uint32_t boundary,
   return {};
 }
 
-bool take_operands(ByteReader& reader, WorkRequest& request) {
+[[gnu::noinline]] bool take_operands(ByteReader& reader, WorkRequest& request) {
   if (request.masked_size == sizeof(uint32_t))
     return take_masked_operands<uint32_t>(reader, request);
   if (request.masked_size == sizeof(uint64_t))
@@ -81,8 +81,8 @@ Verdict decode_data(ByteReader& reader, uint32_t inline_boundary, WorkRequest& r
   return {};
 }
 
-Verdict decode_transfer(ByteReader& reader, Service service, uint32_t inline_boundary,
-                        WorkRequest& request) {
+[[gnu::flatten]] Verdict decode_transfer(ByteReader& reader, Service service,
+                                         uint32_t inline_boundary, WorkRequest& request) {
   if (request.operation != Operation::Send) {
     RemoteSegment remote;
     if (!reader.take(remote)) return missing_segment(request, "remote address");
@@ -183,7 +183,7 @@ Verdict begin_decoding(std::span<const OpcodeInfo> opcodes, Service service, uin
   return {};
 }
 
-Violation missing_segment(const WorkRequest& request, const char* segment) {
+[[gnu::noinline]] Violation missing_segment(const WorkRequest& request, const char* segment) {
   return broke(Rule::WqeSize, "a size of {} leaves no room for the {} segment",
                request.bytes.size() / kSegmentSize, segment);
 }

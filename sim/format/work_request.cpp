@@ -33,9 +33,7 @@ std::string destination_of(const AddressVector& path) {
 }
 
 void WorkRequest::clear() {
-  // Compilers would zero this much with `rep stos`, which takes longer to start than a copy takes.
-  static constinit WorkRequestFields blank;
-  static_cast<WorkRequestFields&>(*this) = *std::launder(&blank);
+  static_cast<WorkRequestFields&>(*this) = {};
   segments.clear();
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "sim/base/bytes.hpp"
+#include "sim/host/exposure.hpp"
 #include "sim/host/far_memory.hpp"
 #include "sim/host/host_memory.hpp"
 #include "sim/host/pinned_copy.hpp"
@@ -45,6 +46,7 @@ void beware_of_userfaultfd() { has_userfaultfd = true; }
 Departure::Departure(AddressRange pages, PageLoss loss, bool spares_shared)
     : table_(table_with_any(pages)) {
   if (table_ == nullptr) return;
+  const VisitorsKeptOut kept_out;
   const PinTable::Lock lock;
   while (const PinnedRun* const run = table_->first_in(pages)) {
     AddressRange part = pages.within(run->place());
@@ -94,6 +96,7 @@ void Departure::release() {
 void note_pages_destroyed(AddressRange pages, PageLoss loss) {
   PinTable* const table = table_with_any(pages);
   if (table == nullptr) return;
+  const VisitorsKeptOut kept_out;
   const PinTable::Lock lock;
   table->relocate(pages, 0, false, loss);
 }
@@ -104,6 +107,7 @@ long remap_pinned(uintptr_t start, size_t size, size_t new_size, int flags, uint
   const AddressRange pages = pages_of(start, std::min(size, new_size));
   PinTable* const table = table_with_any(pages);
   if (table == nullptr) return remap();
+  const VisitorsKeptOut kept_out;
   // A monitor's thread may have to deregister something before the call can return.
   std::optional<PinTable::Lock> lock;
   if (!has_userfaultfd) lock.emplace();

@@ -69,6 +69,9 @@ class Pin : public std::enable_shared_from_this<Pin> {
   /// False while all of its pages are where they were pinned.
   bool is_disturbed() const { return is_disturbed_.load(std::memory_order_acquire); }
 
+  /// Where another process reads the same, as one byte.
+  const void* disturbance() const { return &is_disturbed_; }
+
   struct Place {
     /// Null if the pages could not be kept.
     std::byte* data;

@@ -112,7 +112,7 @@ bool has_left(DmaAddress address, size_t size) {
 
 }  // namespace
 
-bool copy_pinned(DmaAddress to, DmaAddress from, size_t size) {
+[[gnu::flatten, gnu::noinline]] bool copy_pinned(DmaAddress to, DmaAddress from, size_t size) {
   if (to.pin == nullptr && from.pin == nullptr) return copy_runs(to, from, size);
   const PagesHeldStill still;
   const bool intact = copy_runs(to, from, size);

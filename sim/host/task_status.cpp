@@ -1,5 +1,6 @@
 #include "sim/host/task_status.hpp"
 
+#include <algorithm>
 #include <charconv>
 
 #include "sim/host/proc_file.hpp"
@@ -31,6 +32,18 @@ bool task_status_begins(const char* path, std::string_view field, std::string_vi
   bool begins = false;
   use_status_value(path, field, [&](std::string_view value) { begins = value.starts_with(start); });
   return begins;
+}
+
+char state_of_task(pid_t task) {
+  constexpr std::string_view kFolder = "/proc/";
+  std::array<char, 32> path{};
+  char* const number = std::ranges::copy(kFolder, path.data()).out;
+  std::ranges::copy(std::string_view("/status"), std::to_chars(number, number + 16, task).ptr);
+  char state = 0;
+  use_status_value(path.data(), "State", [&](std::string_view value) {
+    if (!value.empty()) state = value.front();
+  });
+  return state;
 }
 
 }  // namespace hcasim::sim

@@ -1,25 +1,14 @@
 #include "sim/ib/atomics.hpp"
 
+#include <algorithm>
 #include <atomic>
 
+#include "sim/host/exposure.hpp"
 #include "sim/host/fault_guard.hpp"
 #include "sim/host/host_memory.hpp"
 
 namespace hcasim::sim {
 namespace {
-
-uint64_t atomic_result(const Packet& request, uint64_t original) {
-  const AtomicHeader& atomic = request.atomic;
-  if (request.kind == PacketKind::FetchAdd) {
-    // Adds without the top bit of each field, so that nothing is carried out of it.
-    const uint64_t tops = atomic.is_masked ? atomic.masks.swap_or_boundary : 0;
-    return ((original & ~tops) + (atomic.swap_or_add & ~tops)) ^
-           ((original ^ atomic.swap_or_add) & tops);
-  }
-  const AtomicMasks masks = atomic.is_masked ? atomic.masks : AtomicMasks{UINT64_MAX, UINT64_MAX};
-  if ((original ^ atomic.compare) & masks.compare) return original;
-  return (original & ~masks.swap_or_boundary) | (atomic.swap_or_add & masks.swap_or_boundary);
-}
 
 /// With the processor's own atomics, so that it also holds against other processes that have
 /// registered the same memory.
@@ -58,20 +47,35 @@ bool apply_to(const Packet& request, const Payload& target, Word& original) {
 
 }  // namespace
 
-bool apply_atomic(const Packet& request, const Payload& target, AtomicAnswer& answer) {
-  answer.size = target.size();
-  bool intact = false;
-  if (answer.size == sizeof(uint64_t)) {
-    uint64_t original = 0;
-    intact = apply_to(request, target, original);
-    std::memcpy(answer.bytes.data(), &original, sizeof original);
-  } else {
-    uint32_t original = 0;
-    intact = apply_to(request, target, original);
-    const Be32 swapped(original);
-    std::memcpy(answer.bytes.data(), &swapped, sizeof swapped);
+uint64_t atomic_result(const Packet& request, uint64_t original) {
+  const AtomicHeader& atomic = request.atomic;
+  if (request.kind == PacketKind::FetchAdd) {
+    // Adds without the top bit of each field, so that nothing is carried out of it.
+    const uint64_t tops = atomic.is_masked ? atomic.masks.swap_or_boundary : 0;
+    return ((original & ~tops) + (atomic.swap_or_add & ~tops)) ^
+           ((original ^ atomic.swap_or_add) & tops);
   }
-  return intact;
+  const AtomicMasks masks = atomic.is_masked ? atomic.masks : AtomicMasks{UINT64_MAX, UINT64_MAX};
+  if ((original ^ atomic.compare) & masks.compare) return original;
+  return (original & ~masks.swap_or_boundary) | (atomic.swap_or_add & masks.swap_or_boundary);
+}
+
+AtomicAnswer answer_with(uint64_t original, size_t size) {
+  AtomicAnswer answer{.size = static_cast<uint8_t>(size)};
+  const Be32 narrow(static_cast<uint32_t>(original));
+  std::ranges::copy(size == sizeof original ? bytes_in(original) : bytes_in(narrow),
+                    answer.bytes.begin());
+  return answer;
+}
+
+bool apply_atomic(const Packet& request, const Payload& target, AtomicAnswer& answer) {
+  const AtomicVisitorsKeptOut kept_out;
+  const auto apply = [&](auto original) {
+    const bool intact = apply_to(request, target, original);
+    answer = answer_with(original, sizeof original);
+    return intact;
+  };
+  return target.size() == sizeof(uint64_t) ? apply(uint64_t{0}) : apply(uint32_t{0});
 }
 
 }  // namespace hcasim::sim

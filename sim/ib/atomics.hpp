@@ -14,6 +14,10 @@ struct AtomicAnswer {
   uint8_t size = 0;
 };
 
+/// What the atomic leaves of a word of 4 or 8 bytes.
+uint64_t atomic_result(const Packet& request, uint64_t original);
+AtomicAnswer answer_with(uint64_t original, size_t size);
+
 /// `target` holds 4 or 8 bytes. False if they have been unmapped.
 bool apply_atomic(const Packet& request, const Payload& target, AtomicAnswer& answer);
 

@@ -45,6 +45,10 @@ Nanos Transport::land_first_line(const Packet& packet, const Payload& payload) {
 }
 
 bool Responder::land_first_line(const Packet& request, const Payload& payload) {
+  return without_visitors(request, [&] { return take_first_line(request, payload); });
+}
+
+bool Responder::take_first_line(const Packet& request, const Payload& payload) {
   if (qp_.state() < IBV_QPS_RTR || qp_.state() == IBV_QPS_ERR || replies_.is_failing())
     return false;
   if (connections_) {

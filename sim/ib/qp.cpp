@@ -75,6 +75,7 @@ void Qp::on_transition() {
   if (has_one_peer && (state() == IBV_QPS_RTR || state() == IBV_QPS_RTS)) {
     network().connect(network().destination_of(make_packet(PacketKind::Ack)));
   }
+  responder_.publish();
   if (!status()) return;
   status()->peer_qp = attributes_.remote_qp;
   status()->peer_lid = attributes_.path.dlid;

@@ -78,8 +78,8 @@ class Qp final : public WorkQueues {
   Requester& requester() { return requester_; }
   Responder& responder() { return responder_; }
 
-  void count(QueueCounter counter) const {
-    if (attributes_.counters != nullptr) ++(*attributes_.counters)[counter];
+  void count(QueueCounter counter, uint32_t amount = 1) const {
+    if (attributes_.counters != nullptr) (*attributes_.counters)[counter] += amount;
   }
 
   /// Counts a message. A turn is kept until one comes that can be torn.

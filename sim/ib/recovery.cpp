@@ -47,7 +47,8 @@ SendWqe* Requester::oldest_unfinished() const {
   return found != wqes_.end() ? &*found : nullptr;
 }
 
-void Requester::on_response(const Packet& response, Payload& payload) {
+[[gnu::flatten, gnu::noinline]] void Requester::on_response(const Packet& response,
+                                                            Payload& payload) {
   if (!qp_.is_sending()) return report_own_refusal(response, payload);
   if (acknowledged_ == sent_) return;
   if (response.source_port() != qp_.attributes().path.port()) return;
@@ -66,6 +67,7 @@ void Requester::on_response(const Packet& response, Payload& payload) {
     if (response.kind == PacketKind::Nak) on_nak(response, payload);
     if (response.kind == PacketKind::RnrNak) on_rnr_nak(response);
   }
+  if (acknowledged_ == sent_ && !response.is_local) ++qp_.network().last_answers;
 }
 
 bool Requester::acknowledge_before(uint64_t end) {
@@ -101,7 +103,8 @@ void Requester::on_progress(uint64_t acknowledged) {
   }
 }
 
-void Requester::on_answer(const Packet& response, Payload& payload, uint64_t first) {
+[[gnu::noinline]] void Requester::on_answer(const Packet& response, Payload& payload,
+                                            uint64_t first) {
   // After a retry, a run can begin with packets that we already have.
   const uint64_t known = acknowledged_ - first;
   if (known >= packets_for(payload.size(), response.mtu_log2)) return;
@@ -154,7 +157,7 @@ std::string Requester::peer() const {
               is_self ? ", which is this QP itself," : "");
 }
 
-void Requester::on_nak(const Packet& nak, Payload& detail) {
+[[gnu::noinline]] void Requester::on_nak(const Packet& nak, Payload& detail) {
   const auto code = static_cast<NakCode>(nak.code);
   if (code == NakCode::Sequence) {
     // A hint that the peer's process was behind, where its adapter would have lost nothing.
@@ -176,14 +179,15 @@ void Requester::on_nak(const Packet& nak, Payload& detail) {
 }
 
 // A QP that is connected to itself can be in error before its own NAK comes back.
-void Requester::report_own_refusal(const Packet& response, const Payload& detail) const {
+[[gnu::noinline]] void Requester::report_own_refusal(const Packet& response,
+                                                     const Payload& detail) const {
   if (response.kind == PacketKind::Nak && detail.size() > 0 && response.is_local &&
       response.source_qp == qp_.number() && response.source_lid == qp_.identity().lid) {
     qp_.report(broke(response.rule, "{} refused a request: {}", peer(), text_in(detail)));
   }
 }
 
-void Requester::on_rnr_nak(const Packet& nak) {
+[[gnu::noinline]] void Requester::on_rnr_nak(const Packet& nak) {
   const QpAttributes& attributes = qp_.attributes();
   SendWqe* const wqe = oldest_unfinished();
   if (wqe == nullptr || waits_after_rnr_) return;
@@ -227,7 +231,7 @@ void Requester::note_lack_of_receive(const SendWqe& wqe) {
              &wqe);
 }
 
-void Requester::update_timer() {
+[[gnu::noinline]] void Requester::update_timer() {
   if (wqes_.empty()) waits_after_rnr_ = false;
   if (waits_after_rnr_) return;
   const uint8_t timeout = qp_.attributes().timeout;
@@ -264,7 +268,7 @@ void Requester::time_out() {
   qp_.run_soon();
 }
 
-void Requester::on_hint(const Packet& hint) {
+[[gnu::noinline]] void Requester::on_hint(const Packet& hint) {
   if (hint.kind == PacketKind::Dropped && !is_reliable(hint.service)) {
     const auto reason = static_cast<DropReason>(hint.code);
     return qp_.report(broke(Rule::PacketDropped, "a {} packet to QP {:#x} is lost: {}",
@@ -281,7 +285,7 @@ void Requester::on_hint(const Packet& hint) {
   }
 }
 
-void Requester::note_silence(DropReason reason, uint32_t detail) {
+[[gnu::noinline]] void Requester::note_silence(DropReason reason, uint32_t detail) {
   if (acknowledged_ == sent_ || silence_ || waits_after_rnr_) return;
   silence_ = {reason, detail};
   if (PacketObserver* const observer = qp_.transport().observer) {
@@ -290,7 +294,7 @@ void Requester::note_silence(DropReason reason, uint32_t detail) {
   publish();
 }
 
-void Requester::retry(Loss cause) {
+[[gnu::noinline]] void Requester::retry(Loss cause) {
   window_.on_loss();
   SendWqe* const wqe = oldest_unfinished();
   if (wqe != nullptr && retries_++ >= qp_.attributes().retry_count) {

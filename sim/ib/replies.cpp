@@ -14,8 +14,7 @@ constexpr int kRunsPerTurn = 16;
 }  // namespace
 
 void Replies::clear() {
-  answers_.clear();
-  status_.reset();
+  forget_owed();
   recent_atomics_.clear();
   messages_ = 0;
 }
@@ -152,7 +151,7 @@ bool Replies::send_answer(Answer& answer) {
   return true;
 }
 
-bool Replies::send_status() {
+[[gnu::flatten, gnu::noinline]] bool Replies::send_status() {
   Network& network = qp_.network();
   Packet packet = qp_.make_packet(status_->kind);
   const Network::Lane lane =

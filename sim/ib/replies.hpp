@@ -25,6 +25,10 @@ class Replies {
   explicit Replies(Qp& qp) : qp_(qp) {}
 
   void clear();
+  void forget_owed() {
+    answers_.clear();
+    status_.reset();
+  }
   void mark(Snapshot& snapshot) { snapshot.keep(answers_, status_, recent_atomics_, messages_); }
   bool is_empty() const { return answers_.empty() && !status_; }
   size_t answers_owed() const { return answers_.size(); }

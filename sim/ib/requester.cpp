@@ -13,6 +13,8 @@ namespace {
 using LaneState = Network::Lane::State;
 
 constexpr uint32_t kPacketsPerTurn = 256;
+constexpr uint32_t kPacketsPerAck = 16;
+constexpr uint32_t kCostOfVisit = 32;
 /// With the longest message on top, this keeps what is in flight within half of the PSN space.
 constexpr uint64_t kPacketsInFlight = 1U << 21;
 
@@ -38,7 +40,7 @@ void Requester::reset() {
   if (qp_.options().dc_role == DcRole::Initiator) dc_ = std::make_unique<DcInitiator>();
   ++round_;
   reads_in_flight_ = retries_ = rnr_retries_ = 0;
-  waits_after_rnr_ = peer_lacks_receive_ = has_implied_nak_ = false;
+  waits_after_rnr_ = peer_lacks_receive_ = has_implied_nak_ = is_visiting_ = false;
   was_disturbed_ = failed_by_injection_ = false;
   silence_.reset();
   fences_.reset();
@@ -64,7 +66,7 @@ void Requester::set_next_psn(Psn psn) {
   acknowledged_ = next_ = sent_ = assigned_ = (uint64_t{1} << 24) + psn.value();
 }
 
-bool Requester::run() {
+[[gnu::flatten, gnu::noinline]] bool Requester::run() {
   bool worked = retire();
   uint32_t spent = 0;
   while (const uint32_t cost = send_next()) {
@@ -76,6 +78,7 @@ bool Requester::run() {
     }
   }
   update_timer();
+  if (!wqes_.empty() && !ListHook<Visits>::is_linked()) watch_peer();
   queue_.end_turn();
   if (wqes_.empty() && qp_.state() == IBV_QPS_SQD &&
       std::exchange(qp_.attributes().report_drained, false)) {
@@ -133,6 +136,12 @@ uint32_t Requester::send_next() {
     if (!wqe.fault) ++cursor_;
     return 1;
   }
+  if (is_visiting_) [[unlikely]] {
+    const uint64_t before = acknowledged_;
+    is_visiting_ =
+        visit(wqe, epoch_) == Visits::Hindrance::None && (acknowledged_ != before || wqe.fault);
+    if (is_visiting_) return kCostOfVisit;
+  }
   if (has_window() && !window_.admits(next_ - acknowledged_)) return 0;
   return fetches(wqe.request.operation) ? send_request(wqe) : send_data(wqe);
 }
@@ -156,14 +165,15 @@ bool Requester::exceeds_read_limit(const WorkRequest& request) const {
          reads_in_flight_ >= std::bit_ceil(qp_.attributes().max_requester_reads);
 }
 
-Packet Requester::make_request(const SendWqe& wqe) const {
+Packet Requester::make_request(const SendWqe& wqe, uint64_t count) const {
   const WorkRequest& request = wqe.request;
   const PacketKind kind = packet_kind_of(request.operation);
   const bool is_datagram = qp_.service() == Service::Ud;
   Packet packet = is_datagram ? qp_.make_packet(kind, request.destination, request.remote_qp)
                               : qp_.make_packet(kind);
-  packet.psn = Psn(next_);
-  packet.set(Packet::kFirst, next_ == wqe.begin);
+  packet.psn = Psn(count);
+  packet.code = epoch_;
+  packet.set(Packet::kFirst, count == wqe.begin);
   packet.set(Packet::kSolicited, request.solicited);
   packet.extra = request.extra;
   packet.extra_word = request.extra_word;
@@ -180,8 +190,19 @@ Packet Requester::make_request(const SendWqe& wqe) const {
   return packet;
 }
 
+void Requester::ask_from(uint64_t offset, Packet& request) {
+  request.transfer.address += offset;
+  request.transfer.length -= offset;
+  request.set(Packet::kFirst);
+  request.set(Packet::kLast);
+}
+
+void Requester::start(SendWqe& wqe) {
+  if (!std::exchange(wqe.started, true) && fetches(wqe.request.operation)) ++reads_in_flight_;
+}
+
 // No timeout makes anyone ask after a process that was killed. Asking closes the link to it.
-void Requester::look_for_death_of_peer(const Packet& packet) {
+[[gnu::noinline]] void Requester::look_for_death_of_peer(const Packet& packet) {
   constexpr Nanos kPeriod = std::chrono::milliseconds(50);
   const Nanos now = qp_.set().scheduler.now();
   if (now < next_look_at_peer_) return;
@@ -208,7 +229,7 @@ Network::Lane Requester::open_lane(const Packet& packet, uint32_t wanted) {
 void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& payload,
                          uint32_t packets) {
   SendWqe& wqe = *cursor_;
-  if (!std::exchange(wqe.started, true) && fetches(wqe.request.operation)) ++reads_in_flight_;
+  start(wqe);
   next_ += packets;
   sent_ = std::max(sent_, next_);
   if (next_ == wqe.end) ++cursor_;
@@ -232,8 +253,8 @@ void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& pay
   if (lane.state == LaneState::Gone) note_unreachable(lane, packet, wqe);
 }
 
-void Requester::note_unreachable(const Network::Lane& lane, const Packet& packet,
-                                 const SendWqe& wqe) {
+[[gnu::noinline]] void Requester::note_unreachable(const Network::Lane& lane, const Packet& packet,
+                                                   const SendWqe& wqe) {
   // A loss that hardware would not have had is told even without hints.
   const std::optional<Loss> loss =
       lane.cause == ENOBUFS ? loss_for(lane.cause) : qp_.network().hints.why_unreachable(packet);
@@ -244,7 +265,8 @@ void Requester::note_unreachable(const Network::Lane& lane, const Packet& packet
   qp_.report(describe_loss(packet, wqe, *loss), &wqe);
 }
 
-Violation Requester::describe_loss(const Packet& packet, const SendWqe& wqe, Loss loss) const {
+[[gnu::noinline]] Violation Requester::describe_loss(const Packet& packet, const SendWqe& wqe,
+                                                     Loss loss) const {
   const bool is_datagram = qp_.service() == Service::Ud;
   return broke(Rule::PacketDropped, "a {} packet to QP {:#x} at {} is lost: {}",
                name_of(qp_.service()), packet.destination_qp,
@@ -253,24 +275,19 @@ Violation Requester::describe_loss(const Packet& packet, const SendWqe& wqe, Los
       .excused(is_too_late(loss.reason));
 }
 
-uint32_t Requester::send_request(SendWqe& wqe) {
-  Packet packet = make_request(wqe);
+[[gnu::noinline]] uint32_t Requester::send_request(SendWqe& wqe) {
+  Packet packet = make_request(wqe, next_);
   const Network::Lane lane = open_lane(packet, 0);
   if (lane.state == LaneState::Full) return 0;
 
-  // A READ that is sent again asks only for what is missing.
-  const uint64_t offset = (next_ - wqe.begin) << packet.mtu_log2;
-  packet.transfer.address += offset;
-  packet.transfer.length -= offset;
-  packet.set(Packet::kFirst);
-  packet.set(Packet::kLast);
+  ask_from((next_ - wqe.begin) << packet.mtu_log2, packet);
   Payload none;
   transmit(lane, packet, none, wqe.end - next_);
   return 1;
 }
 
 uint32_t Requester::send_data(SendWqe& wqe) {
-  Packet packet = make_request(wqe);
+  Packet packet = make_request(wqe, next_);
   const uint64_t offset = (next_ - wqe.begin) << packet.mtu_log2;
   const uint32_t remaining = wqe.request.length - offset;
   const Network::Lane lane = open_lane(packet, remaining);
@@ -294,12 +311,14 @@ uint32_t Requester::send_data(SendWqe& wqe) {
   }
   qp_.check_use(payload, &wqe);
   packet.set(Packet::kLast, payload.size() == remaining);
+  packet.set(Packet::kAckCanWait, !wqe.request.signaled && queue_.fetched() != queue_.rung() &&
+                                      next_ - acknowledged_ < kPacketsPerAck);
   const uint32_t packets = packets_for(payload.size(), packet.mtu_log2);
   transmit(lane, packet, payload, packets);
   return packets;
 }
 
-bool Requester::retire_finished() {
+[[gnu::flatten, gnu::noinline]] bool Requester::retire_finished() {
   if (queue_.is_flushing()) return false;
   bool retired = false;
   while (!wqes_.empty() && is_finished(wqes_.front())) {

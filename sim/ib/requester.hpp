@@ -6,6 +6,7 @@
 #include "sim/ib/dc.hpp"
 #include "sim/ib/fence_audit.hpp"
 #include "sim/ib/send_window.hpp"
+#include "sim/ib/visits.hpp"
 #include "sim/net/network.hpp"
 #include "sim/queue/overdue.hpp"
 #include "sim/queue/send_queue.hpp"
@@ -16,9 +17,9 @@ class Qp;
 
 /// The sending half of a QP: cuts WQEs into packets, and completes them as they are acknowledged.
 ///
-/// requester.cpp has the way out, recovery.cpp what responses and timeouts do to it, and dc.cpp
-/// what a DC initiator adds.
-class Requester final : Overdue {
+/// requester.cpp has the way out, recovery.cpp what responses and timeouts do to it,
+/// stopped_peer.cpp how it reaches a stopped process, and dc.cpp what a DC initiator adds.
+class Requester final : Overdue, public ListHook<Visits> {
  public:
   explicit Requester(Qp& qp);
 
@@ -43,6 +44,8 @@ class Requester final : Overdue {
   void on_hint(const Packet& hint);
   /// The oldest packet will get no answer. This only words what the timeout leads to.
   void note_silence(DropReason reason, uint32_t detail = 0);
+  /// Now and then while it is watched. Returns whether it is worth another look soon.
+  bool look_at_peer();
 
  private:
   // Sending
@@ -56,7 +59,11 @@ class Requester final : Overdue {
   SendWait current_wait() const;
   uint32_t send_request(SendWqe& wqe);
   uint32_t send_data(SendWqe& wqe);
-  Packet make_request(const SendWqe& wqe) const;
+  /// The one that is to be packet number `count`.
+  Packet make_request(const SendWqe& wqe, uint64_t count) const;
+  /// A READ that is sent again asks only for what is missing.
+  static void ask_from(uint64_t offset, Packet& request);
+  void start(SendWqe& wqe);
   void look_for_death_of_peer(const Packet& packet);
   Network::Lane open_lane(const Packet& packet, uint32_t wanted);
   void transmit(const Network::Lane& lane, Packet& packet, Payload& payload, uint32_t packets);
@@ -78,6 +85,12 @@ class Requester final : Overdue {
   /// The oldest WQE has failed. False if that takes the QP down, and not only its stream.
   bool fail_stream();
   void abandon_oldest(Syndrome syndrome);
+
+  // A stopped peer
+  void watch_peer();
+  Visits::Hindrance take_over(SendWqe& oldest);
+  /// With no hindrance, the next packets of the oldest unfinished WQE have been answered.
+  Visits::Hindrance visit(SendWqe& wqe, uint8_t epoch);
 
   // Recovery
   SendWqe* oldest_unfinished() const;
@@ -125,6 +138,14 @@ class Requester final : Overdue {
   bool peer_lacks_receive_ = false;
   /// The responses that were already on their way after a lost one must not each cost a retry.
   bool has_implied_nak_ = false;
+
+  /// Nothing is in flight meanwhile.
+  bool is_visiting_ = false;
+  /// Grows whenever visits begin. It outlasts a reset, as the responder's idea of it may.
+  uint8_t epoch_ = 0;
+  /// The oldest one at the last look, and since when it has been.
+  uint64_t watched_packet_ = 0;
+  Nanos stalled_since_{};
 
   // For reports.
   /// An injected fault has hit our packets, so running out of retries is not the program's doing.

@@ -38,6 +38,7 @@ Responder::Responder(Qp& qp) : qp_(qp), queue_(qp.receive_queue()), replies_(qp)
 }
 
 void Responder::reset() {
+  shown_.reset();
   if (connections_) connections_->clear();
   if (qp_.service() == Service::Xrc) qp_.transport().xrc_relay.dismiss_stand_ins(qp_);
   replies_.clear();
@@ -75,7 +76,7 @@ bool Responder::send_replies() {
   return replies_.send();
 }
 
-void Responder::abandon() {
+[[gnu::noinline]] void Responder::abandon() {
   if (queue_.has_claim()) queue_.complete_with_error(kAborted);
 }
 
@@ -88,6 +89,13 @@ bool Responder::defers(Packet& probe) {
 }
 
 void Responder::on_request(Packet& request, Payload& payload) {
+  without_visitors(request, [&] {
+    take_request(request, payload);
+    return true;
+  });
+}
+
+void Responder::take_request(Packet& request, Payload& payload) {
   if (!check_state(request)) return;
   if (connections_) return connections_->on_request(request, payload);
   if (qp_.service() == Service::Ud) return receive_datagram(request, payload);
@@ -149,10 +157,14 @@ bool Responder::check_source(const Packet& request) {
     transport.drop(request, DropReason::OtherRoceVersion, 0, &qp_);
     return false;
   }
+  note_established();
+  return true;
+}
+
+void Responder::note_established() {
   if (!std::exchange(established_, true) && qp_.state() == IBV_QPS_RTR) {
     qp_.raise(IBV_EVENT_COMM_EST);
   }
-  return true;
 }
 
 bool Responder::check_reliable_psn(Packet& request, Payload& payload) {
@@ -250,7 +262,7 @@ KeyUser Responder::key_user(const Packet& request) const {
   return user;
 }
 
-void Responder::receive_datagram(const Packet& request, const Payload& payload) {
+[[gnu::noinline]] void Responder::receive_datagram(const Packet& request, const Payload& payload) {
   if (request.key != qp_.attributes().qkey) {
     ++qp_.transport().port.qkey_violations;
     return qp_.transport().drop(request, DropReason::WrongQkey, qp_.attributes().qkey, &qp_);
@@ -280,7 +292,8 @@ bool Responder::claim_for_send(const Packet& request, const Payload& payload) {
                              payload);
 }
 
-void Responder::execute_send(const Packet& request, const Payload& payload) {
+[[gnu::flatten, gnu::noinline]] void Responder::execute_send(const Packet& request,
+                                                             const Payload& payload) {
   if (!message_ && !claim_for_send(request, payload)) return not_ready(request);
   Message message = message_.value_or(Message{PacketKind::Send});
   if (is_reliable(qp_.service()) &&
@@ -348,7 +361,7 @@ void Responder::execute_write(const Packet& request, Payload& payload) {
   not_ready(request);
 }
 
-void Responder::execute_read(const Packet& request, bool is_duplicate) {
+[[gnu::noinline]] void Responder::execute_read(const Packet& request, bool is_duplicate) {
   const KeyUser user = key_user(request);
   const KeyUse source{request.key, request.transfer.address, request.transfer.length,
                       IBV_ACCESS_REMOTE_READ};
@@ -365,7 +378,7 @@ void Responder::execute_read(const Packet& request, bool is_duplicate) {
   replies_.send_later();
 }
 
-void Responder::execute_atomic(const Packet& request) {
+[[gnu::noinline]] void Responder::execute_atomic(const Packet& request) {
   const KeyUse use{request.key, request.transfer.address, request.transfer.length,
                    IBV_ACCESS_REMOTE_ATOMIC};
   if (use.address % use.length != 0) {
@@ -387,7 +400,7 @@ void Responder::execute_atomic(const Packet& request) {
   replies_.send_later();
 }
 
-void Responder::repeat(const Packet& request) {
+[[gnu::noinline]] void Responder::repeat(const Packet& request) {
   qp_.count(QueueCounter::DuplicateRequests);
   qp_.transport().port.count(Counter::DuplicateRequests);
   if (!is_answered(request.kind)) {
@@ -412,7 +425,7 @@ Verdict Responder::place(const Packet& request, uint64_t offset, const Payload& 
       {offset, request.mtu(), request.has(Packet::kFirst), request.has(Packet::kLast)}, payload);
 }
 
-void Responder::complete_receive(const Packet& request, uint32_t size) {
+[[gnu::noinline]] void Responder::complete_receive(const Packet& request, uint32_t size) {
   using Kind = Completion::Kind;
   const bool is_datagram = qp_.service() == Service::Ud;
   Completion completion{
@@ -441,14 +454,14 @@ void Responder::accept(const Packet& request, const Payload& payload, Message me
   if (is_last && request.kind == PacketKind::Write) qp_.count(QueueCounter::WriteRequests);
   const bool completes =
       is_last && (request.kind == PacketKind::Send || request.extra == Extra::Immediate);
+  if (is_last && !completes && !request.is_local) ++qp_.network().silent_writes;
 
   if (is_reliable(qp_.service())) {
     if (is_last) replies_.count_message();
     if (qp_.service() == Service::Xrc) qp_.transport().xrc_relay.before_acknowledging(qp_);
     replies_.acknowledge(expected_ + -1);
-    // The ACK goes before the CQE, on which the program may exit. Others are worth gathering
-    // only if they cross the fabric.
-    if (completes || request.is_local) {
+    // The ACK goes before the CQE, on which the program may exit. Others are gathered.
+    if (completes || (request.is_local && !request.has(Packet::kAckCanWait))) {
       replies_.send_promptly();
     } else {
       replies_.send_later();
@@ -457,7 +470,7 @@ void Responder::accept(const Packet& request, const Payload& payload, Message me
   if (completes) complete_receive(request, message.received);
 }
 
-void Responder::not_ready(const Packet& request) {
+[[gnu::noinline]] void Responder::not_ready(const Packet& request) {
   qp_.transport().port.count(Counter::OutOfBuffer);
   qp_.count(QueueCounter::OutOfBuffer);
   if (!is_reliable(qp_.service())) {
@@ -474,14 +487,15 @@ bool Responder::faults_in(const Packet& request, const KeyUse& use) {
   return true;
 }
 
-void Responder::ask_for_retry(Rule cause) {
+[[gnu::noinline]] void Responder::ask_for_retry(Rule cause) {
   qp_.transport().port.count(Counter::RnrNaksSent);
   awaits_resend_ = true;
   replies_.report_not_ready(expected_, cause);
   replies_.send_promptly();
 }
 
-void Responder::refuse(const Packet& request, NakCode code, const Violation& violation) {
+[[gnu::noinline]] void Responder::refuse(const Packet& request, NakCode code,
+                                         const Violation& violation) {
   const bool blames_receive =
       violation.rule == Rule::ReceiveLkey || violation.rule == Rule::ReceiveTooSmall;
   const bool reliable = is_reliable(qp_.service());

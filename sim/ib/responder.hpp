@@ -5,6 +5,7 @@
 
 #include "sim/ib/dc.hpp"
 #include "sim/ib/replies.hpp"
+#include "sim/ib/responder_view.hpp"
 #include "sim/queue/receive_queue.hpp"
 
 namespace hcasim::sim {
@@ -26,6 +27,11 @@ class Responder {
   void continue_from(const XrcProgress& progress);
   const Replies& replies() const { return replies_; }
 
+  /// See responder_view.cpp. The first follows every transition.
+  void publish();
+  /// While visitors are kept from it.
+  void follow_visits();
+
   void on_request(Packet& request, Payload& payload);
   /// See first_line.cpp. If it returns true, this is the next request to come.
   bool land_first_line(const Packet& request, const Payload& payload);
@@ -39,13 +45,15 @@ class Responder {
   DcConnections* connections() const { return connections_.get(); }
 
  private:
-  /// A SEND or WRITE of which some packets have come.
-  struct Message {
-    PacketKind kind;
-    uint32_t received = 0;
-    /// Of a WRITE.
-    KeyUse target;
-  };
+  using Message = OpenMessage;
+
+  /// Returns what `work` does, or false if the request is from before a visit.
+  template <class Work>
+  bool without_visitors(const Packet& request, Work work);
+  void show_progress();
+  void take_request(Packet& request, Payload& payload);
+  bool take_first_line(const Packet& request, const Payload& payload);
+  void note_established();
 
   // Each of these returns false if it has dealt with the request.
   bool check_state(const Packet& request);
@@ -82,6 +90,7 @@ class Responder {
   ReceiveQueue& queue_;
   Replies replies_;
   std::unique_ptr<DcConnections> connections_;
+  std::unique_ptr<ShownResponder> shown_;
 
   Psn expected_;
   std::optional<Message> message_;
@@ -92,5 +101,19 @@ class Responder {
   bool awaits_resend_ = false;
   bool established_ = false;
 };
+
+template <class Work>
+bool Responder::without_visitors(const Packet& request, Work work) {
+  std::optional<VisitorsKeptFrom> kept_from;
+  if (shown_) {
+    kept_from.emplace(shown_->exhibit.name());
+    if (shown_->exhibit.view().progress.was_visited) follow_visits();
+    if (shown_->awaited_epoch.value_or(request.code) != request.code) return false;
+    shown_->awaited_epoch.reset();
+  }
+  const bool result = work();
+  if (shown_) show_progress();
+  return result;
+}
 
 }  // namespace hcasim::sim

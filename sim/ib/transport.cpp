@@ -53,8 +53,8 @@ uint64_t Transport::next_dc_connection() {
   return uint64_t{process} << 32 | ++dc_connections_;
 }
 
-void Transport::drop(const Packet& request, DropReason reason, uint32_t detail,
-                     const Qp* receiver) const {
+[[gnu::noinline]] void Transport::drop(const Packet& request, DropReason reason, uint32_t detail,
+                                       const Qp* receiver) const {
   if (request.source_lid == kWireLid && is_for_no_qp(reason)) port.count(Counter::Unclaimed);
   if (is_reliable(request.service)) return port.network.hints.explain_loss(request, reason, detail);
   if (receiver == nullptr || reason == DropReason::InError) return;
@@ -66,7 +66,8 @@ void Transport::drop(const Packet& request, DropReason reason, uint32_t detail,
                          name_of(request.service), sender, explain(reason, detail)));
 }
 
-void Transport::on_packet(MemberId from, Packet& packet, Payload& payload) {
+[[gnu::flatten, gnu::noinline]] void Transport::on_packet(MemberId from, Packet& packet,
+                                                          Payload& payload) {
   Overdue::complete_all(queues.answered);
   if (packet.has(Packet::kRelayed)) return xrc_relay.on_packet(from, packet, payload);
   Qp* const qp = find(packet.destination_qp);
@@ -77,7 +78,7 @@ void Transport::on_packet(MemberId from, Packet& packet, Payload& payload) {
   if (!is_reliable(packet.service)) report_absence(packet);
 }
 
-void Transport::report_absence(const Packet& packet) const {
+[[gnu::noinline]] void Transport::report_absence(const Packet& packet) const {
   const DropReason reason = queues.work_queues.was_ever_given(packet.destination_qp) &&
                                     queues.work_queues.find(packet.destination_qp) == nullptr
                                 ? DropReason::Destroyed
@@ -90,7 +91,7 @@ void Transport::report_absence(const Packet& packet) const {
   if (!packet.is_local) port.network.hints.explain_absence(packet, reason);
 }
 
-void Transport::on_hint(Qp* qp, Packet& hint) const {
+[[gnu::noinline]] void Transport::on_hint(Qp* qp, Packet& hint) const {
   if (hint.kind != PacketKind::Probe) {
     if (qp != nullptr) qp->requester().on_hint(hint);
   } else if (qp == nullptr || !qp->responder().defers(hint)) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "sim/ib/multicast.hpp"
+#include "sim/ib/visits.hpp"
 #include "sim/ib/xrc_relay.hpp"
 #include "sim/net/network.hpp"
 #include "sim/queue/queue_set.hpp"
@@ -38,6 +39,8 @@ class Transport final : public PacketReceiver {
   LocalPort& port;
   /// May be null.
   PacketObserver* observer = nullptr;
+  /// Null unless the process is on a shared fabric.
+  Visits* visits = nullptr;
   Multicast multicast{port};
   XrcRelay xrc_relay{*this};
 

@@ -28,6 +28,13 @@ Verdict BufferList::map(uint64_t offset, uint32_t size, Payload& payload) const 
   return {};
 }
 
+bool BufferList::is_plain() const {
+  return std::ranges::none_of(segments, [&](const Segment& segment) {
+    const MemoryKey* const key = segment.is_inline ? nullptr : keys.find(segment.lkey);
+    return key != nullptr && key->kind == MemoryKey::Kind::Indirect;
+  });
+}
+
 bool BufferList::page_in(uint64_t offset, uint64_t size) const {
   bool has_faulted = false;
   for (const Segment& segment : segments) {

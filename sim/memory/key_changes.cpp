@@ -67,6 +67,7 @@ Verdict KeyTable::bind(KeyUser user, const WindowBinding& binding) {
   window->target = binding.address;
   window->region_key = binding.region_key;
   window->bound_qp = user.qp;
+  publish(*window);
   if (excess == nullptr) return {};
   return broke(Rule::WindowExcess, "key {:#x} is bound to {:#x} + {} of lkey {:#x}, but {}",
                window->key(), binding.address, binding.length, binding.region_key, excess)
@@ -132,6 +133,7 @@ Verdict KeyTable::configure(KeyUser user, const WindowBinding& change,
   if (change.fields & WindowBinding::kFreedom) context.is_free = change.frees;
   if (change.fields & WindowBinding::kQp) context.qp = change.qp;
   key->access = (key->access & ~change.changed_access) | (change.access & change.changed_access);
+  publish(*key);
   return {};
 }
 
@@ -162,6 +164,7 @@ void KeyTable::unbind(MemoryKey& window) {
   MemoryKey* const region = find(window.region_key);
   if (region != nullptr && region->bound_windows > 0) --region->bound_windows;
   window.region_key = 0;
+  window.view.withdraw();
 }
 
 }  // namespace hcasim::sim

@@ -61,7 +61,9 @@ Status KeyTable::add(MemoryKey& key) {
   // An odd step visits every tag, and makes neighbouring keys differ by more than one.
   next_tag_ += 0x35;
   key.tag = next_tag_;
-  return key.index.take(keys_, key);
+  HCASIM_CHECK(key.index.take(keys_, key));
+  publish(key);
+  return {};
 }
 
 void KeyTable::mark(Snapshot& snapshot) {
@@ -140,7 +142,25 @@ KeyTable::Resolved KeyTable::descend(KeyUser user, KeyUse& use) const {
   return {};
 }
 
+void KeyTable::append(const Resolved& piece, bool writes, Payload& payload) const {
+  const Pin* const pin = piece.data != nullptr ? piece.region->pin.get() : nullptr;
+  payload.append(piece.data, piece.length, pin);
+  if (!writes || piece.data == nullptr) return;
+  writes_.add(piece.data, piece.length);
+  if (piece.region->is_marked && undo_.is_on()) undo_.save({piece.data, pin}, piece.length);
+}
+
 uint32_t KeyTable::map(KeyUser user, const KeyUse& use, Payload& payload) const {
+  const MemoryKey* const key = open(user, use);
+  if (key == nullptr || !key->pin || key->pin->is_disturbed() || has_address_sanitizer()) {
+    return map_pieces(user, use, payload);
+  }
+  const Resolved piece = locate(*key, use);
+  if (piece.length > 0) append(piece, use.writes(), payload);
+  return piece.length;
+}
+
+[[gnu::noinline]] uint32_t KeyTable::map_pieces(KeyUser user, KeyUse use, Payload& payload) const {
   KeyUse rest = use;
   while (rest.length > 0) {
     KeyUse last = rest;
@@ -166,22 +186,19 @@ uint32_t KeyTable::map(KeyUser user, const KeyUse& use, Payload& payload) const 
       if (Verdict verdict = check_heap(rest, piece); !payload.misuse)
         payload.misuse = std::move(verdict);
     }
-    payload.append(piece.data, piece.length, piece.data != nullptr ? region->pin.get() : nullptr);
-    if (use.writes() && piece.data != nullptr) {
-      writes_.add(piece.data, piece.length);
-      if (region->is_marked && undo_.is_on()) {
-        undo_.save({piece.data, region->pin.get()}, piece.length);
-      }
-    }
+    append(piece, use.writes(), payload);
     rest.address += piece.length;
     rest.length -= piece.length;
   }
   return use.length - rest.length;
 }
 
-bool KeyTable::page_in(KeyUser user, KeyUse use) const {
+bool KeyTable::page_in(KeyUser user, const KeyUse& use) const {
   const MemoryKey* const key = find(use.key);
-  if (key == nullptr || (key->kind == Kind::Region && !key->paged_in)) return false;
+  return key != nullptr && !key->pin && page_in_pieces(user, use);
+}
+
+[[gnu::noinline]] bool KeyTable::page_in_pieces(KeyUser user, KeyUse use) const {
   bool has_faulted = false;
   for (Resolved piece; use.length > 0 && (piece = resolve(user, use)).length > 0;) {
     if (piece.region != nullptr && piece.region->paged_in) {
@@ -199,7 +216,7 @@ bool KeyTable::admits(KeyUser user, const KeyUse& use) const {
   return key != nullptr && key->covered(use.address, use.length) == use.length;
 }
 
-Violation KeyTable::refusal(KeyUser user, const KeyUse& use) const {
+[[gnu::noinline]] Violation KeyTable::refusal(KeyUser user, const KeyUse& use) const {
   if (Verdict fault = std::exchange(conversion_fault_, std::nullopt);
       fault && fault->key == use.key)
     return std::move(*fault);

@@ -9,6 +9,7 @@
 #include "sim/check/rules.hpp"
 #include "sim/format/key_layout.hpp"
 #include "sim/host/paged_in.hpp"
+#include "sim/memory/key_view.hpp"
 #include "sim/memory/offload_state.hpp"
 #include "sim/memory/payload.hpp"
 #include "sim/memory/undo_log.hpp"
@@ -67,6 +68,8 @@ struct MemoryKey {
   /// Never null in an indirect key.
   std::unique_ptr<KeyContext> context;
   Number<MemoryKey> index;
+  /// Last, so that it goes before all that it points to.
+  Exhibit<KeyView> view;
 
   uint32_t key() const { return index.get() << 8 | tag; }
   bool is_window() const { return kind == Kind::WindowType1 || kind == Kind::WindowType2; }
@@ -107,8 +110,8 @@ struct KeyUse {
 };
 
 /// The keys of one adapter, and the only way to registered memory. keys.cpp has their use,
-/// key_offloads.cpp that of signature and crypto keys, key_misuse.cpp the memory behind them, and
-/// key_changes.cpp what WQEs do to them.
+/// key_offloads.cpp that of signature and crypto keys, key_misuse.cpp the memory behind them,
+/// key_changes.cpp what WQEs do to them, and key_view.cpp what other processes see of them.
 class KeyTable {
  public:
   struct Resolved {
@@ -128,6 +131,13 @@ class KeyTable {
 
   /// Gives `key` its index and tag.
   Status add(MemoryKey& key);
+  /// Shows visitors the keys that are added from now on, as those of the adapter at `lid`.
+  void expose(Exposure& exposure, uint16_t lid) {
+    exposure_ = &exposure;
+    lid_ = lid;
+  }
+  /// After every change of the key.
+  void publish(MemoryKey& key) const;
   MemoryKey* find(uint32_t key) const {
     MemoryKey* const found = find_by_index(key);
     return found != nullptr && found->tag == static_cast<uint8_t>(key) ? found : nullptr;
@@ -140,7 +150,7 @@ class KeyTable {
   /// Appends all of the range that may be used, and returns how much that is.
   uint32_t map(KeyUser user, const KeyUse& use, Payload& payload) const;
   /// Faults in the range's on-demand pages, and returns whether any needed it.
-  bool page_in(KeyUser user, KeyUse use) const;
+  bool page_in(KeyUser user, const KeyUse& use) const;
   /// Whether the key itself allows all of the range. What lies behind it may still refuse.
   bool admits(KeyUser user, const KeyUse& use) const;
   /// Why not all of the range may be used.
@@ -169,6 +179,10 @@ class KeyTable {
 
   /// As `resolve`. It leaves in `use` the use of the last key.
   Resolved descend(KeyUser user, KeyUse& use) const;
+  /// As `map`, for a range that may lie in several pieces.
+  uint32_t map_pieces(KeyUser user, KeyUse use, Payload& payload) const;
+  bool page_in_pieces(KeyUser user, KeyUse use) const;
+  void append(const Resolved& piece, bool writes, Payload& payload) const;
   Verdict map_converted(KeyUser user, const MemoryKey& key, const KeyUse& use,
                         Payload& payload) const;
   /// Null if `user` may use the key at all, and otherwise why not.
@@ -187,6 +201,8 @@ class KeyTable {
   uint8_t next_tag_;
   WriteLog& writes_;
   UndoLog& undo_;
+  Exposure* exposure_ = nullptr;
+  uint16_t lid_ = 0;
   /// Why a key that converts has just cut `map` short, for the `refusal` that follows.
   mutable Verdict conversion_fault_;
 };

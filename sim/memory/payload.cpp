@@ -20,7 +20,7 @@ bool Payload::has_detour_to(const void* key, uint64_t end) const {
          });
 }
 
-bool Payload::land_detours(uint32_t written) const {
+[[gnu::noinline]] bool Payload::land_detours(uint32_t written) const {
   bool intact = true;
   for (const Detour& detour : *detours_) {
     if (detour.position >= written || !detour.land) continue;
@@ -30,7 +30,7 @@ bool Payload::land_detours(uint32_t written) const {
   return intact;
 }
 
-void Payload::drop_front(uint32_t size) {
+[[gnu::noinline]] void Payload::drop_front(uint32_t size) {
   size_ -= size;
   auto extent = extents_.begin();
   for (; size > 0 && size >= extent->size; ++extent) size -= extent->size;
@@ -41,7 +41,7 @@ void Payload::drop_front(uint32_t size) {
   extents_.erase(extents_.begin(), extent);
 }
 
-void Payload::truncate(uint32_t size) {
+[[gnu::noinline]] void Payload::truncate(uint32_t size) {
   while (size_ > size) {
     const uint32_t cut = std::min(size_ - size, extents_.back().size);
     size_ -= cut;

@@ -24,7 +24,7 @@ bool Impairment::carry(MemberId from, Packet& packet, Payload& payload) {
   return true;
 }
 
-Nanos Impairment::tear(const Packet& packet, const Payload& payload) {
+[[gnu::noinline]] Nanos Impairment::tear(const Packet& packet, const Payload& payload) {
   if (!packet.has(Packet::kFirst) || !carries_data(packet.kind) || packet.is_multicast() ||
       packet.has(Packet::kRelayed) || delayed_.holds({packet.dlid, packet.destination_qp})) {
     return {};
@@ -36,7 +36,8 @@ Nanos Impairment::tear(const Packet& packet, const Payload& payload) {
 }
 
 // Faults count packets as a cable would carry them.
-bool Impairment::carry_singly(MemberId from, const Packet& run, Payload& payload) {
+[[gnu::noinline]] bool Impairment::carry_singly(MemberId from, const Packet& run,
+                                                Payload& payload) {
   const uint32_t count = packets_in(run, payload.size());
   const LocalPort* const port = network_.local_port(run.dlid);
   bool intact = true;
@@ -63,7 +64,8 @@ Nanos Impairment::arrival_time(uint16_t lid, uint32_t size) const {
   return pacing_.arrival_time(scheduler_.now(), lid, gbps, size);
 }
 
-bool Impairment::hold(MemberId from, Packet& packet, Payload& payload, Nanos delay, bool is_late) {
+[[gnu::noinline]] bool Impairment::hold(MemberId from, Packet& packet, Payload& payload,
+                                        Nanos delay, bool is_late) {
   // A torn message holds up all that follows it, or tearing would change the order of CQEs.
   const bool is_behind_tear =
       torn_until_ != Nanos{} && delay == Nanos{} && is_real(packet.kind) && !pacing_.is_active();

@@ -39,7 +39,7 @@ uint8_t LocalPort::active_mtu() const {
   return active;
 }
 
-bool LocalPort::longest_fits(const Packet& run, uint32_t payload) const {
+[[gnu::noinline]] bool LocalPort::longest_fits(const Packet& run, uint32_t payload) const {
   constexpr uint32_t kHeaderAndFcs = 14 + kFcsSize;
   return !is_real(run.kind) ||
          framed_size(run, std::min(payload, run.mtu())).bytes <= mtu + kHeaderAndFcs;

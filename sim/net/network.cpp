@@ -73,7 +73,8 @@ bool Network::send(LocalPort& from, const Lane& lane, Packet& packet, Payload& p
   return carry(lane, packet, payload);
 }
 
-std::optional<Loss> Network::multicast(LocalPort& from, Packet& packet, Payload& payload) {
+[[gnu::noinline]] std::optional<Loss> Network::multicast(LocalPort& from, Packet& packet,
+                                                         Payload& payload) {
   if (!from.is_up || !from.fits(packet, payload.size())) return std::nullopt;
   from.note_sent(packet, payload);
   const std::optional<Loss> loss =
@@ -99,7 +100,7 @@ bool Network::is_paused() const {
   return !pauses_.empty();
 }
 
-void Network::on_record(MemberId from, Bytes record) {
+[[gnu::flatten, gnu::noinline]] void Network::on_record(MemberId from, Bytes record) {
   Packet packet;
   const std::optional<Bytes> bytes = read_headers(record, packet);
   if (!bytes) return channels.on_record(from, record);

@@ -106,6 +106,10 @@ class Network final : Fabric::Receiver {
   Channels channels;
   /// Null unless a port is on the real network.
   Wire* wire = nullptr;
+  /// Counts the WRITEs from other processes of which no CQE tells.
+  uint64_t silent_writes = 0;
+  /// Counts the answers from other processes after which a requester had nothing in flight.
+  uint64_t last_answers = 0;
 
  private:
   Lane open(MemberId to, uint32_t wanted, uint32_t mtu, Fabric::WhenFull when_full);

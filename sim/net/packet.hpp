@@ -67,6 +67,8 @@ struct BaseHeader {
     kRelayed = 1 << 5,
     /// With Dropped: it was an answer, so the PSN is not the request's.
     kOfResponse = 1 << 6,
+    /// Nobody waits for this request alone, and another follows at once.
+    kAckCanWait = 1 << 7,
   };
 
   PacketKind kind = PacketKind::Ack;
@@ -75,7 +77,7 @@ struct BaseHeader {
   Extra extra = Extra::None;
   uint8_t mtu_log2 = 12;
   uint8_t service_level = 0;
-  /// By `kind`: a NakCode, the RNR timer, a DropReason or an ibv_event_type.
+  /// By `kind`: a NakCode, the RNR timer, a DropReason, an ibv_event_type or a request's epoch.
   uint8_t code = 0;
   /// A hint that goes with a NAK, whose payload is then the detail.
   Rule rule{};

@@ -89,7 +89,7 @@ uint32_t Cq::read_consumer_index() {
   return swapped;
 }
 
-uint32_t Cq::reread_outstanding() {
+[[gnu::noinline]] uint32_t Cq::reread_outstanding() {
   const uint32_t outstanding = (produced_ - read_consumer_index()) & kIndexMask;
   consumed_ = produced_ - outstanding;
   return outstanding;
@@ -153,7 +153,7 @@ Verdict Cq::check_consumer_index() {
                consumed_ & kIndexMask, produced_ & kIndexMask);
 }
 
-Violation Cq::explain_overrun(const Completion& completion) {
+[[gnu::noinline]] Violation Cq::explain_overrun(const Completion& completion) {
   if (Verdict verdict = check_consumer_index()) return *verdict;
   if (consumed_ == 0 && completion.reuses_slot) {
     return broke(
@@ -165,7 +165,7 @@ Violation Cq::explain_overrun(const Completion& completion) {
                produced_ & kIndexMask, config_.ring.count, consumed_ & kIndexMask);
 }
 
-void Cq::report(const Violation& violation) const {
+[[gnu::noinline]] void Cq::report(const Violation& violation) const {
   set_.reporter.report(
       {.adapter = set_.identity.name, .kind = "CQ", .number = number(), .origin = &origin_},
       violation);

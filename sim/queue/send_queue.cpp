@@ -143,7 +143,7 @@ bool SendQueue::watch() {
   return is_suspect;
 }
 
-bool SendQueue::must_wait_for_cq(SendWqe& wqe) {
+[[gnu::noinline]] bool SendQueue::must_wait_for_cq(SendWqe& wqe) {
   if (!cq_wait_) cq_wait_ = std::make_unique<CqWait>(owner_);
   return cq_wait_->holds(wqe);
 }
@@ -192,7 +192,7 @@ bool SendQueue::fetch() {
   return true;
 }
 
-bool SendQueue::is_next_fenced() const {
+[[gnu::noinline]] bool SendQueue::is_next_fenced() const {
   if (ring_.fetched == ring_.rung) return false;
   WorkRequest& request = owner_.set().scratch_wqe.request;
   fetch_send_wqe(ring_.ring, ring_.fetched, request);
@@ -248,12 +248,12 @@ void SendQueue::complete_oldest(Syndrome syndrome) {
   set.spare_wqes.splice(set.spare_wqes.begin(), wqes_, wqes_.begin());
 }
 
-void SendQueue::write_cqe(Completion& completion, uint32_t end) {
+[[gnu::noinline]] void SendQueue::write_cqe(Completion& completion, uint32_t end) {
   reuse_.cover(end);
   owner_.complete(*owner_.config().send_cq, completion);
 }
 
-void SendQueue::fail_oldest() {
+[[gnu::noinline]] void SendQueue::fail_oldest() {
   const SendWqe& wqe = wqes_.front();
   owner_.report(*wqe.fault, &wqe);
   first_flush_ = wqe.syndrome;

@@ -86,7 +86,7 @@ void WorkQueues::enter_send_error() {
   set_state(is_reliable(service()) || state_ == IBV_QPS_ERR ? IBV_QPS_ERR : IBV_QPS_SQE);
 }
 
-void WorkQueues::set_state(ibv_qp_state state) {
+[[gnu::noinline]] void WorkQueues::set_state(ibv_qp_state state) {
   // mlx5 stops in SQD so that WQEs can be cancelled.
   if (state_ == IBV_QPS_SQD && set_.family() == Family::Mlx5) send_queue_.reuse().forget();
   const bool is_new = std::exchange(state_, state) != state;
@@ -144,7 +144,7 @@ bool WorkQueues::scatters_wide(const Completion& completion) const {
          (most > kNarrow && !is_atomic(completion.operation) && set_.is_odd_once_in(2));
 }
 
-void WorkQueues::complete(Cq& cq, Completion& completion) {
+[[gnu::flatten, gnu::noinline]] void WorkQueues::complete(Cq& cq, Completion& completion) {
   if (completion.kind != Completion::Kind::Request) Overdue::complete_all(cq.held_back());
   completion.qp = number();
   completion.in_real_time = config_.real_time_timestamps;
@@ -167,7 +167,8 @@ Subject WorkQueues::subject() const {
           .keys = &set_.keys.records};
 }
 
-void WorkQueues::report(const Violation& violation, const SendWqe* wqe, StackId rung_by) const {
+[[gnu::noinline]] void WorkQueues::report(const Violation& violation, const SendWqe* wqe,
+                                          StackId rung_by) const {
   Subject about = subject();
   if (wqe != nullptr && send_queue_.rendezvous() != nullptr) {
     Violation explained = violation;
@@ -180,13 +181,14 @@ void WorkQueues::report(const Violation& violation, const SendWqe* wqe, StackId 
                        [wqe] { return wqe != nullptr ? describe(wqe->request, wqe->index) : ""; });
 }
 
-void WorkQueues::report_posted(const Violation& violation, StackId posted_by) const {
+[[gnu::noinline]] void WorkQueues::report_posted(const Violation& violation,
+                                                 StackId posted_by) const {
   Subject about = subject();
   about.posted_by = posted_by;
   set_.reporter.report(about, violation);
 }
 
-void WorkQueues::report_unmapped() const {
+[[gnu::noinline]] void WorkQueues::report_unmapped() const {
   report(broke(Rule::RegionUnmapped,
                "registered memory was unmapped past libc, or its file has shrunk; the device reads "
                "zeros there, and its writes are lost"));

@@ -192,7 +192,7 @@ TEST_P(Lifecycle, APeerKilledWhileStoppedGivesRetryExceeded) {
   Child peer = passive_peer(device(), large);
   Connected endpoint(peer, device(), large, kImpatient);
   peer.stop();
-  endpoint.post(Request::write(endpoint.buffer.sge(), endpoint.peer.buffer));
+  endpoint.post(Request::send(endpoint.buffer.sge()));
   EXPECT_TRUE(stays_quiet(endpoint));
   peer.kill();
   EXPECT_TRUE(has_status(endpoint.next_send(), IBV_WC_RETRY_EXC_ERR));
@@ -314,8 +314,8 @@ TEST_P(StoppedPeer, GivesNoErrorHoldsUpNobodyAndCatchesUp) {
   const Remote remote = to_stopped.peer.buffer;
   to_stopped.buffer.fill(1, kMiB);
   const std::vector<Request> requests{
-      Request::fetch_add(to_stopped.buffer.sge(0, 8), remote, 5).with_id(0),
-      Request::send(to_stopped.buffer.sge(kMiB, 3 * kMiB)).with_id(1),
+      Request::send(to_stopped.buffer.sge(kMiB, 3 * kMiB)).with_id(0),
+      Request::fetch_add(to_stopped.buffer.sge(0, 8), remote, 5).with_id(1),
       Request::read(to_stopped.buffer.sge(8, 8), remote).with_id(2)};
   for (const Request& request : requests) to_stopped.post(request);
 

@@ -41,13 +41,14 @@ TEST(Children, AreToldOfAPageThatTheyLack) {
 
 TEST(Catalogue, HasATestForEveryRule) {
   // tests/e2e/host has one that also takes a child, and tests/e2e/fuzzing one that takes a mark.
-  // Those that take DEVX queues are in tests/e2e/gpu.
+  // Those that take DEVX queues are in tests/e2e/gpu, and one is in tests/e2e/stopped.
   std::set<std::string> tested{std::string(kSaidByAChild),
                                std::string(kNeedsAddressSanitizer),
                                "queue-inherited",
                                "wait-endless",
                                "wait-cq",
                                "cqe-awaited",
+                               "peer-stopped",
                                "doorbell-register"};
   for (const Scenario& scenario : scenarios()) tested.insert(scenario.rule);
   EXPECT_THAT(between(rules({"--markdown"}).out, "\n| `", "`"),

@@ -1,1 +1,2 @@
 hcasim_add_test(store_decoder_test SOURCES store_decoder_test.cpp LIBRARIES hcasim_sim)
+hcasim_add_test(visit_test SOURCES visit_test.cpp LIBRARIES hcasim_sim hcasim_test_child)

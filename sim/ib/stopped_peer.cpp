@@ -1,0 +1,108 @@
+// What a requester does when its peer's process is stopped. See Visits.
+
+#include "sim/ib/qp.hpp"
+
+namespace hcasim::sim {
+namespace {
+
+constexpr Nanos kLongWaitForProcess = std::chrono::seconds(1);
+
+}  // namespace
+
+void Requester::watch_peer() {
+  Visits* const visits = qp_.transport().visits;
+  if (visits == nullptr || qp_.service() == Service::Ud || peer_lacks_receive_) return;
+  watched_packet_ = 0;
+  visits->watch(*this);
+}
+
+bool Requester::look_at_peer() {
+  Network& network = qp_.network();
+  const MemberId peer =
+      wqes_.empty() || !qp_.is_sending() || peer_lacks_receive_ || !network.hints.are_on
+          ? MemberId::None
+          : network.destination_of(make_request(wqes_.front(), next_));
+  if (peer == MemberId::None || peer == network.fabric.self()) {
+    ListHook<Visits>::unlink();
+    return false;
+  }
+  const Nanos now = qp_.set().scheduler.now();
+  if (std::exchange(watched_packet_, acknowledged_) != acknowledged_) {
+    stalled_since_ = now;
+    return true;
+  }
+  SendWqe* const wqe = oldest_unfinished();
+  if (wqe == nullptr || wqe->fault || is_local(wqe->request.operation) ||
+      qp_.attributes().path.dlid == kWireLid) {
+    return false;
+  }
+
+  using Hindrance = Visits::Hindrance;
+  Visits& visits = *qp_.transport().visits;
+  Hindrance hindrance = visits.look_at(peer);
+  if (hindrance == Hindrance::None) hindrance = take_over(*wqe);
+  if (hindrance == Hindrance::None) return true;
+  // Of a process that we cannot see, only its links tell.
+  const bool is_stopped = hindrance == Hindrance::OtherNamespace
+                              ? !silence_ && network.fabric.has_unread(peer)
+                              : hindrance != Hindrance::IsRunning;
+  if (!is_stopped) stalled_since_ = now;
+  if (now - stalled_since_ < kLongWaitForProcess || !network.fabric.is_alive(peer)) return false;
+  if (const char* const cause = visits.explain_once(hindrance)) {
+    qp_.report(broke(Rule::PeerStopped, "the process of its peer is stopped, and {}", cause), wqe);
+  }
+  return false;
+}
+
+// The packets that lie in the link stay there, and the responder knows them by their epoch.
+Visits::Hindrance Requester::take_over(SendWqe& oldest) {
+  if (qp_.service() != Service::Rc) return Visits::Hindrance::OtherService;
+  if (qp_.attributes().requests_schedule != nullptr || qp_.set().faults != nullptr ||
+      !(oldest.started || may_start(oldest))) {
+    return Visits::Hindrance::Busy;
+  }
+  const Visits::Hindrance hindrance = visit(oldest, epoch_ + 1);
+  if (hindrance != Visits::Hindrance::None) return hindrance;
+  ++epoch_;
+  is_visiting_ = true;
+  rewind();
+  return hindrance;
+}
+
+Visits::Hindrance Requester::visit(SendWqe& wqe, uint8_t epoch) {
+  Packet request = make_request(wqe, acknowledged_);
+  request.code = epoch;
+  const uint64_t offset = (acknowledged_ - wqe.begin) << request.mtu_log2;
+  Payload data;
+  uint64_t end = wqe.end;
+  if (fetches(wqe.request.operation)) {
+    ask_from(offset, request);
+  } else {
+    const uint32_t remaining = wqe.request.length - offset;
+    const uint32_t size = std::min(remaining, Visits::kLongestRun);
+    // The ordinary way knows what to do about a bad key, and about one that keeps state.
+    if (!queue_.buffers_of(wqe, 0).is_plain() ||
+        queue_.buffers_of(wqe, 0).map(offset, size, data)) {
+      return Visits::Hindrance::Declined;
+    }
+    request.set(Packet::kLast, size == remaining);
+    end = acknowledged_ + packets_for(size, request.mtu_log2);
+  }
+
+  Packet answer;
+  Payload answer_data;
+  const Visits::Hindrance hindrance =
+      qp_.transport().visits->execute(request, data, answer, answer_data);
+  if (hindrance != Visits::Hindrance::None) return hindrance;
+  qp_.check_use(data, &wqe);
+  start(wqe);
+  sent_ = std::max(sent_, end);
+  qp_.trace_sent(request, data.size());
+  Network& network = qp_.network();
+  qp_.transport().port.note_sent(request, data);
+  if (network.capture) network.capture->add(answer, answer_data);
+  network.arrive(network.destination_of(request), answer, answer_data);
+  return hindrance;
+}
+
+}  // namespace hcasim::sim

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "sim/ib/atomics.hpp"
+#include "sim/ib/visits.hpp"
+
+namespace hcasim::sim {
+
+/// Acts for the responder of another process, for one request. It takes no request that the
+/// Responder would not, and leaves the rest to that.
+class VisitingResponder {
+ public:
+  /// `port` is the requester's. `buffer` bounds the data.
+  VisitingResponder(Visit& visit, const LocalPort& port, const Packet& request,
+                    std::span<std::byte> buffer)
+      : visit_(visit), port_(port), request_(request), buffer_(buffer) {}
+
+  /// If it returns false, the request has not been executed.
+  bool execute(ExhibitName name, const Payload& data);
+  Visits::Hindrance hindrance() const { return hindrance_; }
+
+  const Packet& answer() const { return answer_; }
+  Bytes answer_data() const { return answer_data_; }
+
+ private:
+  bool is_connected() const;
+  std::optional<uintptr_t> resolve(const KeyUse& use);
+  /// Each returns whether it can be done, and sets what is to be written.
+  bool write(const Payload& data);
+  bool read(bool is_duplicate);
+  bool apply_atomic();
+  void tally(uint32_t request_size);
+
+  Visit& visit_;
+  const LocalPort& port_;
+  const Packet& request_;
+  std::span<std::byte> buffer_;
+
+  ResponderView view_{};
+  ResponderView::Progress& progress_ = view_.progress;
+  Visits::Hindrance hindrance_ = Visits::Hindrance::Declined;
+  uintptr_t target_ = 0;
+  Bytes written_;
+  uint64_t word_ = 0;
+  Packet answer_;
+  Bytes answer_data_;
+};
+
+}  // namespace hcasim::sim
