@@ -179,12 +179,11 @@ void Runtime::notice_post() {
 }
 
 void Runtime::await_reply() {
-  const uint64_t& writes = engine_.network.silent_writes;
-  if (!reply_wait_.is_due(writes)) return;
-  const uint64_t before = writes;
-  const Nanos deadline = read_host_clock() + ReplyWait::kLongest;
-  while (writes == before && !lock_.is_wanted() && read_host_clock() < deadline) step();
-  reply_wait_.note_end(writes);
+  sim::ReplyWait& wait = engine_.network.reply_wait;
+  if (!wait.begin()) return;
+  const Nanos deadline = read_host_clock() + sim::ReplyWait::kLongest;
+  while (wait.is_awaiting() && !lock_.is_wanted() && read_host_clock() < deadline) step();
+  wait.end();
 }
 
 bool Runtime::assist(Visit visit) noexcept {
@@ -199,11 +198,9 @@ bool Runtime::assist(Visit visit) noexcept {
     try {
       const uint64_t waits = engine_.checks.lateness.waits();
       thread_.rouse();
-      if (visit == Visit::Posted) reply_wait_.note_post(engine_.network.silent_writes);
       if (visit != Visit::PolledInVain) worked = engine_.uars.search(engine_.time);
-      const uint64_t answers = engine_.network.last_answers;
       worked |= step();
-      if (visit == Visit::PolledInVain && engine_.network.last_answers != answers) await_reply();
+      if (visit == Visit::PolledInVain && worked) await_reply();
       if (++assists_ % kAssistsPerTick == 0) worked |= tick();
       if (visit != Visit::PolledInVain &&
           (engine_.scheduler.has_ready() || engine_.checks.lateness.waits() != waits)) {

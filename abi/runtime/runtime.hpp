@@ -9,7 +9,6 @@
 #include "abi/runtime/device_thread.hpp"
 #include "abi/runtime/engine_lock.hpp"
 #include "abi/runtime/program_traps.hpp"
-#include "abi/runtime/reply_wait.hpp"
 #include "abi/runtime/usage.hpp"
 #include "sim/device/engine.hpp"
 #include "sim/host/fault_guard.hpp"
@@ -136,7 +135,6 @@ class Runtime {
   std::vector<uint32_t> downs_seen_;
   std::vector<std::function<bool()>> backlogged_;
   ControlLatency control_latency_;
-  ReplyWait reply_wait_;
   uint32_t assists_ = 0;
   std::atomic<uint64_t> visits_{0};
   DeviceThread thread_{*this};

@@ -67,7 +67,7 @@ SendWqe* Requester::oldest_unfinished() const {
     if (response.kind == PacketKind::Nak) on_nak(response, payload);
     if (response.kind == PacketKind::RnrNak) on_rnr_nak(response);
   }
-  if (acknowledged_ == sent_ && !response.is_local) ++qp_.network().last_answers;
+  if (acknowledged_ == sent_ && !response.is_local) qp_.network().reply_wait.note_last_answer();
 }
 
 bool Requester::acknowledge_before(uint64_t end) {

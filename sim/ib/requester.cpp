@@ -250,6 +250,7 @@ void Requester::transmit(const Network::Lane& lane, Packet& packet, Payload& pay
     return;
   }
   qp_.check_intact(port.network.send(port, lane, packet, payload));
+  if (lane.state == LaneState::Remote) port.network.reply_wait.note_request();
   if (lane.state == LaneState::Gone) note_unreachable(lane, packet, wqe);
 }
 

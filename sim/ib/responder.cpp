@@ -454,7 +454,7 @@ void Responder::accept(const Packet& request, const Payload& payload, Message me
   if (is_last && request.kind == PacketKind::Write) qp_.count(QueueCounter::WriteRequests);
   const bool completes =
       is_last && (request.kind == PacketKind::Send || request.extra == Extra::Immediate);
-  if (is_last && !completes && !request.is_local) ++qp_.network().silent_writes;
+  if (is_last && !completes && !request.is_local) qp_.network().reply_wait.note_write();
 
   if (is_reliable(qp_.service())) {
     if (is_last) replies_.count_message();

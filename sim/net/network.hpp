@@ -9,6 +9,7 @@
 #include "sim/net/hints.hpp"
 #include "sim/net/impairment.hpp"
 #include "sim/net/local_port.hpp"
+#include "sim/net/reply_wait.hpp"
 #include "sim/net/wire.hpp"
 
 namespace hcasim::sim {
@@ -106,10 +107,7 @@ class Network final : Fabric::Receiver {
   Channels channels;
   /// Null unless a port is on the real network.
   Wire* wire = nullptr;
-  /// Counts the WRITEs from other processes of which no CQE tells.
-  uint64_t silent_writes = 0;
-  /// Counts the answers from other processes after which a requester had nothing in flight.
-  uint64_t last_answers = 0;
+  ReplyWait reply_wait;
 
  private:
   Lane open(MemberId to, uint32_t wanted, uint32_t mtu, Fabric::WhenFull when_full);

@@ -1,5 +1,5 @@
 hcasim_add_test(config_test SOURCES config_test.cpp control_latency_test.cpp engine_lock_test.cpp
-                poll_pacer_test.cpp reply_wait_test.cpp LIBRARIES hcasim_config)
+                poll_pacer_test.cpp LIBRARIES hcasim_config)
 hcasim_add_test(hooks_test SOURCES descriptors_test.cpp paths_test.cpp
                 LIBRARIES hcasim::hcasim hcasim_test_process)
 
