@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <csignal>
 #include <sstream>
+#include <utility>
 
 #include "tests/process/temp_dir.hpp"
 
@@ -16,7 +17,7 @@ namespace {
 
 /// For a new gateway to start, and for the retries that were used up meanwhile to show.
 constexpr auto kGatewayOutage = 12s;
-constexpr int kNicest = 19;
+constexpr int kNiceness = 10;
 
 struct Status {
   char state = 0;
@@ -39,7 +40,7 @@ std::string ending(int status) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   // So that the kills keep their pace, however busy the members are.
-  setpriority(PRIO_PROCESS, 0, kNicest);
+  setpriority(PRIO_PROCESS, 0, kNiceness);
   for (const auto& [name, value] : command.variables) setenv(name.c_str(), value.c_str(), 1);
   std::vector<char*> words(command.words.size() + 1);
   std::ranges::transform(command.words, words.begin(),

@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "tests/e2e/soak/member.hpp"
 
@@ -145,8 +146,9 @@ void Port::receive() const {
       std::memcpy(&header, start, sizeof header);
       require(Bytes(start, start + buffer->data_len) == frame_with(header),
               "a frame has other bytes");
-      require(header.to == mac && receivers.contains(header.link), "another port's frame came");
-      receivers.at(header.link)->take(header);
+      require(header.to == mac, "another port's frame came");
+      // Before we have a link, only frames for our predecessor can come on it.
+      if (receivers.contains(header.link)) receivers.at(header.link)->take(header);
     }
     rte_pktmbuf_free_bulk(buffers.data(), count);
   }
