@@ -34,7 +34,8 @@ class Player {
 
   /// Returns the seconds for each exchange.
   double serve() {
-    rally(200ms);
+    // Uses up the budgets of both.
+    rally(400ms);
     const double seconds = rally(300ms);
     send(kLastBytes);
     await(end_.send_cq());
@@ -104,9 +105,9 @@ double play(std::string_view device, std::string_view way, int line, bool serves
   sigset_t all;
   sigfillset(&all);
   std::packaged_task<double()> game([&] {
+    Player player(device, line);
     if (way == "own") pthread_sigmask(SIG_BLOCK, &all, nullptr);
     if (way == "syscall") syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all, nullptr, sizeof(uint64_t));
-    Player player(device, line);
     double seconds = 0;
     if (serves) {
       seconds = player.serve();
