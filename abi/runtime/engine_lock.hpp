@@ -14,7 +14,11 @@ class EngineLock {
   void lock() {
     if (mutex_.try_lock()) return;
     waiting_.fetch_add(1, std::memory_order_relaxed);
-    mutex_.lock();
+    // The device thread lets go within a step, which is sooner than a wake-up.
+    const Nanos end = read_host_clock() + kSpinBeforeBlocking;
+    bool locked = false;
+    while (!locked && read_host_clock() < end) locked = mutex_.try_lock();
+    if (!locked) mutex_.lock();
     waiting_.fetch_sub(1, std::memory_order_relaxed);
   }
   bool try_lock() { return !is_wanted() && mutex_.try_lock(); }
@@ -25,7 +29,6 @@ class EngineLock {
     const Nanos start = read_host_clock();
     bool locked = false;
     for (Nanos waited{}; !locked && waited < patience; waited = read_host_clock() - start) {
-      // The device thread lets go within a step, which is sooner than a wake-up.
       if (waited > kLongestSpin) std::this_thread::sleep_for(std::chrono::microseconds(20));
       locked = mutex_.try_lock();
     }
@@ -37,6 +40,7 @@ class EngineLock {
   bool is_wanted() const { return waiting_.load(std::memory_order_relaxed) > 0; }
 
  private:
+  static constexpr Nanos kSpinBeforeBlocking = std::chrono::microseconds(3);
   static constexpr Nanos kLongestSpin = std::chrono::microseconds(10);
 
   alignas(64) std::mutex mutex_;

@@ -22,6 +22,7 @@ namespace hcasim::abi {
 namespace {
 
 using sim::ProgramPages;
+using Action = sim::StoreListener::Reply::Action;
 
 constexpr Nanos kSurveyPeriod = std::chrono::seconds(1);
 /// Surveys get one part in this many of the time, and may save up for as long as one period.
@@ -131,6 +132,7 @@ class ProgramTraps::Trap final : public sim::StoreTrap {
   }
 
   bool is_armed() const { return is_armed_; }
+  bool holds_records() const { return records_ != nullptr; }
 
   void land(std::byte* target, Bytes bytes) {
     const bool has_one_mapping = records_ == page && is_armed_;
@@ -256,6 +258,15 @@ void ProgramTraps::find_lifted() {
   }
 }
 
+// Every post and poll comes here. An attach takes longer than a tick of the cheap clock.
+void ProgramTraps::look_for_debugger() {
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local Nanos last_look{};
+  const Nanos coarse = read_host_clock(CLOCK_MONOTONIC_COARSE);
+  if (coarse == last_look && !sim::faults_are_unwelcome()) return;
+  lift_for_debugger(read_host_clock());
+  last_look = coarse;
+}
+
 void ProgramTraps::lift_for_debugger(Nanos now) {
   sim::watch_for_debugger(now);
   if (sim::faults_are_unwelcome() && armed_ != 0) ProgramPages::doubt_signals();
@@ -358,6 +369,7 @@ bool ProgramTraps::serve(sim::PageId page, uintptr_t address, ucontext_t& contex
   const ReentrancyGuard reentrancy_guard;
   const TrappedThread trapped;
   bool is_served = false;
+  bool has_news = true;
   Nanos pause{};
   // A fork holds the engine while other libraries' handlers wait for locks that we may hold.
   if (!runtime_.lock_.try_lock_for(kLongestWaitForEngine)) {
@@ -369,7 +381,12 @@ bool ProgramTraps::serve(sim::PageId page, uintptr_t address, ucontext_t& contex
       review();
       const auto found = traps_.find(page);
       if (found == traps_.end() || !found->second->is_armed()) return;
-      is_served = deliver(*found->second, address, context, pause);
+      const bool is_record = found->second->holds_records();
+      if (const auto reply = deliver(*found->second, address, context)) {
+        is_served = reply->action != Action::Lift;
+        has_news = !is_record || reply->action != Action::Absorb;
+        pause = reply->pause;
+      }
       if (const auto still = traps_.find(page); !is_served && still != traps_.end()) {
         still->second->lift();
       }
@@ -384,16 +401,17 @@ bool ProgramTraps::serve(sim::PageId page, uintptr_t address, ucontext_t& contex
   // A pause gives other threads a chance, and a manual world has none.
   if (runtime_.mode() == Runtime::Mode::Manual) return is_served;
   // A post that we wrap goes on to run the engine itself.
-  if (!is_posting || pause > Nanos{}) runtime_.thread_.note_leftover_work();
+  if ((has_news && !is_posting) || pause > Nanos{}) runtime_.thread_.note_leftover_work();
   if (pause > Nanos{}) std::this_thread::sleep_for(pause);
   return is_served;
 }
 
-bool ProgramTraps::deliver(Trap& trap, uintptr_t address, ucontext_t& context, Nanos& pause) {
+std::optional<sim::StoreListener::Reply> ProgramTraps::deliver(Trap& trap, uintptr_t address,
+                                                               ucontext_t& context) {
   std::optional<sim::DecodedStore> store;
-  if (!sim::guarded([&] { store = sim::decode_store(context); }) || !store) return false;
+  if (!sim::guarded([&] { store = sim::decode_store(context); }) || !store) return std::nullopt;
   const uintptr_t offset = store->address - (address - address % sim::page_size());
-  if (!fits(offset, store->size, sim::page_size())) return false;
+  if (!fits(offset, store->size, sim::page_size())) return std::nullopt;
 
   const uintptr_t code = sim::program_counter(context);
   const bool is_by_provider =
@@ -404,12 +422,10 @@ bool ProgramTraps::deliver(Trap& trap, uintptr_t address, ucontext_t& context, N
                                              .bytes = {store->bytes.data(), store->size},
                                              .thread = pid_t(sim::system_call(SYS_gettid)),
                                              .is_by_provider = is_by_provider});
-  using Action = sim::StoreListener::Reply::Action;
-  pause = reply.pause;
-  if (reply.action == Action::Lift) return false;
+  if (reply.action == Action::Lift) return reply;
   if (reply.action == Action::Land) trap.land(target, {store->bytes.data(), store->size});
   sim::retire(*store, context);
-  return true;
+  return reply;
 }
 
 }  // namespace hcasim::abi

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <csignal>
 #include <map>
+#include <optional>
 
 #include "sim/host/pin.hpp"
 #include "sim/host/program_pages.hpp"
@@ -52,7 +53,7 @@ class ProgramTraps final : public sim::StoreTraps {
   void review();
   /// Before a provider stores. A debugger that has just attached would stop there.
   static void beware_of_debugger() {
-    if (armed_.load(std::memory_order_relaxed) != 0) lift_for_debugger(read_host_clock());
+    if (armed_.load(std::memory_order_relaxed) != 0) look_for_debugger();
   }
 
   /// Counts the library that holds `function` as a provider, if it is libmlx5 or libmlx4.
@@ -64,10 +65,13 @@ class ProgramTraps final : public sim::StoreTraps {
   class Trap;
 
   static bool claim_fault(const siginfo_t& fault, ucontext_t& context);
+  static void look_for_debugger();
   static void lift_for_debugger(Nanos now);
   /// False if the program has to do the store by itself.
   bool serve(sim::PageId page, uintptr_t address, ucontext_t& context);
-  bool deliver(Trap& trap, uintptr_t address, ucontext_t& context, Nanos& pause);
+  /// Empty if the store cannot be emulated.
+  std::optional<sim::StoreListener::Reply> deliver(Trap& trap, uintptr_t address,
+                                                   ucontext_t& context);
   bool is_within_umem(const std::byte* page) const;
   bool may_arm();
   void survey_threads(Nanos now);
