@@ -160,6 +160,8 @@ class Collector : public benchmark::ConsoleReporter {
 };
 
 int run(std::vector<char*> arguments) {
+  // A ConnectX-3 with its usual BAR has room for only 896 contexts.
+  setenv("HCASIM_UAR_PAGES", "8192", /*overwrite=*/0);
   // Defaults go first, so that the command line overrides them.
   std::string repetitions = "--benchmark_repetitions=15";
   std::string interleaving = "--benchmark_enable_random_interleaving=true";
