@@ -51,6 +51,9 @@ CheckedConnection::Operation CheckedConnection::Script::next() {
                                 IBV_WR_ATOMIC_FETCH_AND_ADD};
   constexpr std::array<uint32_t, 4> kLongest{16, 200, 3000, kSlotSize};
   Operation operation{.opcode = kOpcodes[random() % kOpcodes.size()]};
+  while (operation.is_message() && random() % thinning != 0) {
+    operation.opcode = kOpcodes[random() % kOpcodes.size()];
+  }
   operation.is_enclosure = operation.opcode == IBV_WR_RDMA_WRITE && random() % 3 == 0;
   const uint32_t room = operation.uses_scratch() ? scratch_size : std::min(scratch_size, kSlotSize);
   const uint32_t longest = random() % 8 == 0 ? room : kLongest[random() % kLongest.size()];
@@ -76,11 +79,11 @@ bool CheckedConnection::Operation::is_atomic() const {
 }
 
 CheckedConnection::CheckedConnection(std::shared_ptr<Context> context, Path path,
-                                     uint32_t scratch_size)
+                                     uint32_t scratch_size, uint32_t thinning)
     : endpoint_(std::move(context),
                 {.path = path, .buffer_size = kScratch + size_t{1 + kWindow} * scratch_size}),
-      own_script_{scratch_size},
-      peer_script_{scratch_size},
+      own_script_{scratch_size, thinning},
+      peer_script_{scratch_size, thinning},
       peer_scratch_(scratch_size) {}
 
 void CheckedConnection::connect(const Address& peer, uint32_t own_seed, uint32_t peer_seed,

@@ -19,9 +19,10 @@ class CheckedConnection {
  public:
   static constexpr uint32_t kLongestMessage = 40 << 10;
 
-  /// WRITEs, READs and atomics go to `scratch_size` bytes of the peer's. Both ends need the same.
+  /// WRITEs, READs and atomics go to `scratch_size` bytes of the peer's. A message comes `thinning`
+  /// times more seldom than usual. Both ends need the same.
   CheckedConnection(std::shared_ptr<Context> context, Path path,
-                    uint32_t scratch_size = kLongestMessage);
+                    uint32_t scratch_size = kLongestMessage, uint32_t thinning = 1);
 
   Address address() const { return endpoint_.address(); }
   void connect(const Address& peer, uint32_t own_seed, uint32_t peer_seed, ConnectOptions options);
@@ -73,6 +74,7 @@ class CheckedConnection {
   /// The operations of one end.
   struct Script {
     uint32_t scratch_size;
+    uint32_t thinning;
     std::mt19937 random;
     uint32_t last_offset = 0;
 

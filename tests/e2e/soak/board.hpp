@@ -26,6 +26,8 @@ struct Seat {
   /// From before a kill until the seat's links have their next generation.
   std::atomic<bool> is_doomed;
   std::atomic<bool> is_stopped;
+  /// Of the last stop.
+  std::atomic<Time> resumes_at;
   /// A signal that the member is to give itself in the midst of its requests.
   std::atomic<int> ordered_signal;
 
@@ -80,6 +82,8 @@ struct Link {
   Kind kind;
   bool is_over_udp;
   uint32_t scratch_size;
+  /// It has few messages, at which its requests would wait for a stopped peer.
+  bool is_one_sided;
   /// Of Atomics.
   uint32_t byte;
   /// Members mostly sleep, so they would seldom race if they did not both wake at these times.

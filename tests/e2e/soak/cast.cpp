@@ -14,7 +14,7 @@ constexpr uint32_t kKiB = 1 << 10;
 /// What the members do on purpose. Any other rule that they seem to break fails the run.
 constexpr const char* kExpectedReports =
     "retry-exceeded,rkey-invalid,rkey-range,rkey-access,remote-refusal,region-unmapped,"
-    "fault-injected,receive-awaited,cqe-awaited";
+    "fault-injected,receive-awaited,cqe-awaited,peer-stopped";
 
 class Linker {
  public:
@@ -26,6 +26,7 @@ class Linker {
     link.kind = kind;
     link.is_over_udp = is_in_site(first);
     link.scratch_size = scratch_size;
+    link.is_one_sided = kind == Kind::Regions || kind == Kind::Atomics;
     link.meeting_period = period;
     link.meeting_phase = Clock::duration(random_() % period.count());
     link.generation = 1;
@@ -52,7 +53,8 @@ void link_fabric(Linker& linker) {
       return kHubs + (seat - kHubs + steps) % (kFirstDpdkSeat - kHubs);
     };
     linker.add(Kind::Requests, seat, ahead(1), 4s, seat % 5 == 0 ? 2048 * kKiB : 40 * kKiB);
-    linker.add(Kind::Requests, seat, ahead(18), 4s);
+    linker.add(Kind::Requests, seat, ahead(18), 4s, seat % 9 == 0 ? 1024 * kKiB : 40 * kKiB)
+        .is_one_sided = true;
   }
   for (const uint32_t owner : {0, 1, 10, 11}) {
     for (uint32_t byte = 0; byte < 6; ++byte) {

@@ -172,13 +172,20 @@ void Crowd::tend_stop(uint32_t seat) {
   Seat& place = board_.seats[seat];
   Occupant& occupant = occupants_[seat];
   if (occupant.stop_length && status_of(std::to_string(place.pid)).state == 'T') {
-    occupant.resumes_at = Clock::now() + *std::exchange(occupant.stop_length, std::nullopt);
+    place.resumes_at = Clock::now() + *std::exchange(occupant.stop_length, std::nullopt);
     place.is_stopped = true;
     board_.count(Count::Stops);
-  } else if (place.is_stopped && !place.is_doomed && Clock::now() >= occupant.resumes_at) {
+  } else if (place.is_stopped && !place.is_doomed && Clock::now() >= place.resumes_at.load()) {
     place.is_stopped = false;
     ::kill(place.pid, SIGCONT);
   }
+}
+
+Time Crowd::next_resumption(Time limit) const {
+  for (const Seat& seat : board_.seats) {
+    if (seat.is_stopped && !seat.is_doomed) limit = std::min(limit, seat.resumes_at.load());
+  }
+  return limit;
 }
 
 pid_t Crowd::gateway_of(uint32_t site) const {

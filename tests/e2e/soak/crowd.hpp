@@ -24,6 +24,8 @@ class Crowd {
   void kill_gateway(uint32_t seat);
   void wipe(uint32_t site);
 
+  /// When `tend` next has a member to resume, or else `limit`.
+  Time next_resumption(Time limit) const;
   /// 0 if the site has none just now.
   pid_t gateway_of(uint32_t site) const;
   /// The member's launcher, or else the member.
@@ -40,7 +42,6 @@ class Crowd {
     pid_t group = 0;
     /// Of a stop that has been asked for, and has yet to begin.
     std::optional<Clock::duration> stop_length;
-    Time resumes_at;
   };
 
   void start(uint32_t seat);

@@ -46,6 +46,14 @@ class Tie {
     with_name([&] { traffic_->close(); });
   }
 
+  /// A stopped peer is met more often, and also just as it resumes.
+  void hasten_meeting(Time soon) {
+    const std::optional<Time> resumption = place_.peer_resumes_at();
+    if (!resumption || !link().is_one_sided || link().is_over_udp) return;
+    const Time last_chance = *resumption - kMeetingLength / 2;
+    if (last_chance > Clock::now()) meeting = std::min({meeting, soon, last_chance});
+  }
+
   Time meeting;
 
  private:
@@ -172,6 +180,7 @@ class Member {
 
   void meet_until(Time end) {
     while (seat_.is_up) {
+      for (Tie& tie : ties_) tie.hasten_meeting(Clock::now() + kLongestNap / 4);
       Tie& first = *std::ranges::min_element(ties_, {}, &Tie::meeting);
       std::this_thread::sleep_until(std::min(first.meeting, end));
       if (first.meeting > end) return;
@@ -213,6 +222,11 @@ uint32_t number_in(const char* variable) {
 }
 
 }  // namespace
+
+std::optional<Time> Place::peer_resumes_at() const {
+  const Seat& seat = board.seats[peer().seat];
+  return seat.is_stopped ? std::optional(seat.resumes_at.load()) : std::nullopt;
+}
 
 uint32_t Place::seed_of(uint32_t end) const {
   std::seed_seq parts{board.seed, link_number(), generation, end};

@@ -20,7 +20,8 @@ struct Place {
 
   End& own() const { return link.ends[side]; }
   End& peer() const { return link.ends[1 - side]; }
-  bool is_peer_stopped() const { return board.seats[peer().seat].is_stopped; }
+  /// Empty unless the peer is stopped.
+  std::optional<Time> peer_resumes_at() const;
   uint32_t link_number() const { return &link - board.all_links.data(); }
   uint32_t seed_of(uint32_t end) const;
   void note_progress() const { own().last_progress = Clock::now(); }

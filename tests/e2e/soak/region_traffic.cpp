@@ -76,7 +76,7 @@ class Lender final : public RequestTraffic {
 
   void disturb() override {
     if (place_.own().lease != Lease::Good || place_.board.phase != Phase::Running) return;
-    const bool is_under_stopped = place_.is_peer_stopped();
+    const bool is_under_stopped = place_.peer_resumes_at().has_value();
     if (!is_under_stopped && random_() % 2 == 0) return;
     place_.board.count(home_ != nullptr && random_() % 3 != 0 ? change_mapping() : revoke());
     if (is_under_stopped) place_.board.count(Count::ChangesUnderTheStopped);

@@ -3,7 +3,9 @@
 namespace hcasim::test::soak {
 
 RequestTraffic::RequestTraffic(const Place& place, const Device& device)
-    : Traffic(place), connection_(device.context, device.path, place.link.scratch_size) {
+    : Traffic(place),
+      connection_(device.context, device.path, place.link.scratch_size,
+                  place.link.is_one_sided ? 50 : 1) {
   connection_.on_success = [this](ibv_wr_opcode opcode, uint32_t length) { count(opcode, length); };
 }
 
@@ -18,6 +20,11 @@ void RequestTraffic::poll() {
   connection_.poll();
   place_.own().delivered = connection_.messages_delivered();
   place_.own().received = connection_.messages_received();
+}
+
+void RequestTraffic::post() {
+  if (!connection_.has_requests_in_flight()) posted_in_stop_ = place_.peer_resumes_at();
+  connection_.post_random_requests();
 }
 
 bool RequestTraffic::drain() {
@@ -51,7 +58,8 @@ void RequestTraffic::count(ibv_wr_opcode opcode, uint32_t length) const {
   if (length > 256 << 10) board.count(Count::LongRequests);
   if (place_.link.is_over_udp) board.count(Count::RequestsOverUdp);
   if (place_.link.kind == Kind::Regions) board.count(Count::RequestsToRegions);
-  if (place_.is_peer_stopped()) board.count(Count::RequestsToTheStopped);
+  if (posted_in_stop_ && posted_in_stop_ == place_.peer_resumes_at())
+    board.count(Count::RequestsToTheStopped);
   place_.note_progress();
 }
 

@@ -43,7 +43,8 @@ constexpr std::array<Row, kCounts> kRows{{
     {Count::LongRequests, "requests of over 256 KiB"},
     {Count::RequestsOverUdp, "requests over UDP"},
     {Count::RequestsToRegions, "requests on links whose regions change"},
-    {Count::RequestsToTheStopped, "requests seen to complete while their peer was stopped", false},
+    {Count::RequestsToTheStopped, "requests that began and completed while their peer was stopped",
+     false},
     {Count::ContendedAtomics, "atomics on words that six processes share"},
     {Count::Frames, "frames between DPDK applications"},
     {Count::DeadPeersFound, "connections that outlived their peer and were flushed"},
@@ -125,7 +126,7 @@ class Soak {
     for (const Time end = Clock::now() + limit; Clock::now() < end;) {
       crowd_.tend();
       if (condition()) return true;
-      std::this_thread::sleep_for(10ms);
+      std::this_thread::sleep_until(crowd_.next_resumption(Clock::now() + 10ms));
     }
     return false;
   }
@@ -186,6 +187,14 @@ class Soak {
     return !is_survivor(seat) && !is_spared_[seat] && crowd_.is_alive(seat);
   }
 
+  /// It may then be at work in that peer's memory.
+  bool uses_stopped_peer(uint32_t seat) const {
+    return std::ranges::any_of(board_.links(), [&](const Link& link) {
+      return link.is_one_sided && !link.is_over_udp && link.ends[1].seat == seat &&
+             board_.seats[link.ends[0].seat].is_stopped;
+    });
+  }
+
   std::optional<uint32_t> pick(const std::function<bool(uint32_t)>& fits) {
     std::vector<uint32_t> seats;
     for (uint32_t seat = 0; seat < kSeats; ++seat) {
@@ -232,6 +241,10 @@ class Soak {
     } else if (turn % 10 == 4) {
       is_done = kill_one(Way::AtOnce,
                          [&](uint32_t seat) { return board_.seats[seat].is_stopped.load(); });
+    } else if (turn % 5 == 0) {
+      is_done =
+          kill_one(Way::AmidRequests, [&](uint32_t seat) { return uses_stopped_peer(seat); }) ||
+          kill_one(Way::AmidRequests, is_up);
     } else {
       is_done = kill_one(static_cast<Way>(random_() % 3), is_up);
     }
@@ -248,7 +261,10 @@ class Soak {
   }
 
   bool stop_one() {
-    const auto seat = pick([&](uint32_t each) { return crowd_.is_at_work(each); });
+    const bool is_aimed = random_() % 3 == 0;
+    const auto seat = pick([&](uint32_t each) {
+      return crowd_.is_at_work(each) && (!is_aimed || uses_stopped_peer(each));
+    });
     if (!seat) return false;
     // A few outlast all of a peer's retries, which only on a fabric does no harm.
     const bool is_long = !is_in_site(*seat) && random_() % 100 == 0;

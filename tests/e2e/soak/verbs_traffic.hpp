@@ -19,7 +19,7 @@ class RequestTraffic : public Traffic {
   Offer offer() const override { return {.address = connection_.address()}; }
   void connect(const Offer& peer) override;
   void poll() override;
-  void post() override { connection_.post_random_requests(); }
+  void post() override;
   bool drain() override;
   bool has_failed() const override { return connection_.has_failed(); }
   bool outlive_peer(uint32_t delivered) override;
@@ -30,6 +30,8 @@ class RequestTraffic : public Traffic {
  private:
   void count(ibv_wr_opcode opcode, uint32_t length) const;
 
+  /// The end of the peer's stop during which all requests in flight were posted, if there is one.
+  std::optional<Time> posted_in_stop_;
   bool has_read_back_ = false;
   bool is_bereaved_ = false;
 };
