@@ -10,7 +10,7 @@
 namespace hcasim::sim {
 
 struct ExhibitName {
-  enum class Kind : uint16_t { None, Key, Responder };
+  enum class Kind : uint16_t { None, Key, Responder, Srq };
 
   Kind kind = Kind::None;
   uint16_t lid = 0;

@@ -11,10 +11,6 @@ namespace {
 /// The real network can make up any number of them, and none says when it has gone.
 constexpr size_t kMostInitiators = 16384;
 
-bool is_earlier(uint64_t connection, uint64_t current) {
-  return connection >> 32 == current >> 32 && static_cast<int32_t>(connection - current) < 0;
-}
-
 }  // namespace
 
 DcConnections::DcConnections(Qp& target) : target_(target) {}
@@ -31,14 +27,21 @@ void DcConnections::on_request(Packet& request, Payload& payload) {
   if (request.source_lid == kWireLid && by_initiator_.size() >= kMostInitiators && !find(request)) {
     return target_.transport().drop(request, DropReason::Overfull);
   }
-  Connection& connection = by_initiator_[{request.source_port(), request.source_qp}];
   // On a real network, a duplicate can come after its connection has ended.
-  if (connection.responder && is_earlier(request.dc.connection, connection.number)) return;
+  const auto known = by_initiator_.find({request.source_port(), request.source_qp});
+  if (known != by_initiator_.end() &&
+      is_earlier_connection(request.dc.connection, known->second.number))
+    return;
+  responder_for(request).responder().on_request(request, payload);
+}
+
+Qp& DcConnections::responder_for(const Packet& request) {
+  Connection& connection = by_initiator_[{request.source_port(), request.source_qp}];
   if (!connection.responder || connection.number != request.dc.connection) {
     if (connection.responder) connection.responder->responder().abandon();
     connection = {connect(request), request.dc.connection};
   }
-  connection.responder->responder().on_request(request, payload);
+  return *connection.responder;
 }
 
 Qp* DcConnections::find(const Packet& packet) const {

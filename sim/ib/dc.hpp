@@ -31,6 +31,11 @@ struct DcInitiator {
   std::set<uint16_t> failed_streams;
 };
 
+/// Of two values of DcHeader::connection.
+constexpr bool is_earlier_connection(uint64_t connection, uint64_t current) {
+  return connection >> 32 == current >> 32 && static_cast<int32_t>(connection - current) < 0;
+}
+
 /// The responders of a target, one for each initiator. Each is a QP under the target's number, so
 /// an error ends that connection and leaves the target as it was.
 class DcConnections final : EventSink {
@@ -39,6 +44,8 @@ class DcConnections final : EventSink {
   ~DcConnections();
 
   void on_request(Packet& request, Payload& payload);
+  /// Of the request's connection, which this begins if need be.
+  Qp& responder_for(const Packet& request);
   /// The responder for the initiator that sent `packet`, or null.
   Qp* find(const Packet& packet) const;
   /// The same, unless the request begins a new connection.

@@ -45,7 +45,8 @@ Nanos Transport::land_first_line(const Packet& packet, const Payload& payload) {
 }
 
 bool Responder::land_first_line(const Packet& request, const Payload& payload) {
-  return without_visitors(request, [&] { return take_first_line(request, payload); });
+  const auto take = [&] { return take_first_line(request, payload); };
+  return shown_ ? shown_->serve(request, take) : take();
 }
 
 bool Responder::take_first_line(const Packet& request, const Payload& payload) {

@@ -71,6 +71,31 @@ void Responder::continue_from(const XrcProgress& progress) {
   }
 }
 
+void Responder::publish() {
+  if (!shown_ && ShownResponder::is_wanted_for(qp_)) shown_ = std::make_unique<ShownResponder>(qp_);
+  if (shown_) shown_->publish();
+}
+
+void Responder::describe(ConnectionView& view) const {
+  view.expected = expected_;
+  view.messages = replies_.messages();
+  view.has_message = message_.has_value();
+  if (message_) view.message = *message_;
+  view.is_closed = replies_.is_failing() || qp_.state() == IBV_QPS_ERR ||
+                   (qp_.service() == Service::Xrc && qp_.transport().xrc_relay.has_relayed(qp_));
+}
+
+void Responder::continue_from(const ConnectionView& view) {
+  if (view.expected != expected_) awaits_resend_ = false;
+  expected_ = view.expected;
+  message_ = view.has_message ? std::optional(view.message) : std::nullopt;
+  landed_ = 0;
+  // The requester asks again for what it still needs.
+  replies_.forget_owed();
+  replies_.set_messages(view.messages);
+  note_established();
+}
+
 bool Responder::send_replies() {
   if (qp_.state() == IBV_QPS_ERR) replies_.clear();
   return replies_.send();
@@ -89,13 +114,14 @@ bool Responder::defers(Packet& probe) {
 }
 
 void Responder::on_request(Packet& request, Payload& payload) {
-  without_visitors(request, [&] {
+  const auto take = [&] {
     take_request(request, payload);
     return true;
-  });
+  };
+  shown_ ? shown_->serve(request, take) : take();
 }
 
-void Responder::take_request(Packet& request, Payload& payload) {
+[[gnu::flatten, gnu::noinline]] void Responder::take_request(Packet& request, Payload& payload) {
   if (!check_state(request)) return;
   if (connections_) return connections_->on_request(request, payload);
   if (qp_.service() == Service::Ud) return receive_datagram(request, payload);

@@ -5,7 +5,7 @@
 
 #include "sim/ib/dc.hpp"
 #include "sim/ib/replies.hpp"
-#include "sim/ib/responder_view.hpp"
+#include "sim/ib/shown_responder.hpp"
 #include "sim/queue/receive_queue.hpp"
 
 namespace hcasim::sim {
@@ -27,10 +27,11 @@ class Responder {
   void continue_from(const XrcProgress& progress);
   const Replies& replies() const { return replies_; }
 
-  /// See responder_view.cpp. The first follows every transition.
+  /// After every transition.
   void publish();
-  /// While visitors are kept from it.
-  void follow_visits();
+  /// These two are for ShownResponder.
+  void describe(ConnectionView& view) const;
+  void continue_from(const ConnectionView& view);
 
   void on_request(Packet& request, Payload& payload);
   /// See first_line.cpp. If it returns true, this is the next request to come.
@@ -47,10 +48,6 @@ class Responder {
  private:
   using Message = OpenMessage;
 
-  /// Returns what `work` does, or false if the request is from before a visit.
-  template <class Work>
-  bool without_visitors(const Packet& request, Work work);
-  void show_progress();
   void take_request(Packet& request, Payload& payload);
   bool take_first_line(const Packet& request, const Payload& payload);
   void note_established();
@@ -101,19 +98,5 @@ class Responder {
   bool awaits_resend_ = false;
   bool established_ = false;
 };
-
-template <class Work>
-bool Responder::without_visitors(const Packet& request, Work work) {
-  std::optional<VisitorsKeptFrom> kept_from;
-  if (shown_) {
-    kept_from.emplace(shown_->exhibit.name());
-    if (shown_->exhibit.view().progress.was_visited) follow_visits();
-    if (shown_->awaited_epoch.value_or(request.code) != request.code) return false;
-    shown_->awaited_epoch.reset();
-  }
-  const bool result = work();
-  if (shown_) show_progress();
-  return result;
-}
 
 }  // namespace hcasim::sim

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "sim/base/hook.hpp"
 #include "sim/host/exposure.hpp"
 #include "sim/memory/keys.hpp"
 #include "sim/net/packet.hpp"
 
-namespace hcasim::sim {
+// What a visitor needs to know of a reliable responder, in order to act for it. See Visits.
 
-class Responder;
+namespace hcasim::sim {
 
 /// A SEND or WRITE of which some packets have come.
 struct OpenMessage {
@@ -17,9 +16,9 @@ struct OpenMessage {
   KeyUse target;
 };
 
-/// What a visitor needs to know of an RC responder, in order to act for it.
-struct ResponderView {
-  /// What visits have added to its port's counters, and to its own.
+/// How far one connection has come. A visit writes this together with its data.
+struct ConnectionView {
+  /// What visits have added to the counters.
   struct Tally {
     uint64_t received_bytes;
     uint64_t received_packets;
@@ -30,25 +29,35 @@ struct ResponderView {
     uint64_t atomics;
   };
 
-  /// A visit writes this together with its data.
-  struct Progress {
-    Psn expected;
-    uint32_t messages;
-    bool has_message;
-    bool is_failing;
-    bool was_visited;
-    /// Requests of another epoch were sent before the visits. See Requester::take_over.
-    uint8_t epoch;
-    OpenMessage message;
-    Tally tally;
-  };
+  /// These three are DC's. The QP is 0 in a spare one, which a new initiator may take.
+  uint16_t initiator_lid;
+  uint32_t initiator_qp;
+  uint64_t number;
 
-  /// The headers of its answers, which say whom it is connected to.
+  Psn expected;
+  uint32_t messages;
+  bool has_message;
+  /// It is failing, or has lent its right to execute.
+  bool is_closed;
+  OpenMessage message;
+
+  /// Its Responder has yet to hear of the visits.
+  bool is_ahead;
+  /// Until a request of this epoch comes, all are from before the visits.
+  bool awaits_epoch;
+  uint8_t epoch;
+  Tally tally;
+};
+
+struct ResponderView {
+  /// The headers of its answers, which say whom it is connected to, unless it is a DC target.
   BaseHeader answer;
   GlobalRouteHeader grh;
   RoceHeader roce;
 
   uint32_t pd;
+  uint64_t xrc_domain;
+  uint64_t dc_key;
   /// IBV_ACCESS_* bits, less those that its other attributes rule out.
   uint32_t access;
   bool takes_masked_atomics;
@@ -57,21 +66,12 @@ struct ResponderView {
   const bool* is_port_up;
   const uint32_t* port_mtu;
 
-  Progress progress;
+  const ConnectionView* connections;
+  uint32_t connection_count;
 };
 
 inline ExhibitName name_of_responder(uint16_t lid, uint32_t qp) {
   return {ExhibitName::Kind::Responder, lid, qp};
 }
-
-/// Only a responder whose peer is in another process has one.
-struct ShownResponder : ListHook<ShownResponder> {
-  explicit ShownResponder(Responder& its_responder) : responder(its_responder) {}
-
-  Responder& responder;
-  Exhibit<ResponderView> exhibit;
-  /// Requests are dropped until one of this epoch comes.
-  std::optional<uint8_t> awaited_epoch;
-};
 
 }  // namespace hcasim::sim

@@ -56,7 +56,7 @@ bool Requester::look_at_peer() {
 
 // The packets that lie in the link stay there, and the responder knows them by their epoch.
 Visits::Hindrance Requester::take_over(SendWqe& oldest) {
-  if (qp_.service() != Service::Rc) return Visits::Hindrance::OtherService;
+  if (!is_reliable(qp_.service())) return Visits::Hindrance::OtherService;
   if (qp_.attributes().requests_schedule != nullptr || qp_.set().faults != nullptr ||
       !(oldest.started || may_start(oldest))) {
     return Visits::Hindrance::Busy;

@@ -2,17 +2,19 @@
 
 #include "sim/net/framing.hpp"
 #include "sim/net/neighbours.hpp"
+#include "sim/queue/srq.hpp"
 
 namespace hcasim::sim {
 
 bool VisitingResponder::execute(ExhibitName name, const Payload& data) {
-  const uintptr_t view_at = visit_.find(name, view_);
-  static_cast<BaseHeader&>(answer_) = view_.answer;
-  answer_.grh = view_.grh;
-  answer_.roce = view_.roce;
-  if (view_at == 0 || !is_connected() || progress_.is_failing) return false;
+  if (visit_.find(name, view_) == 0 || !passes_ports() ||
+      !(request_.service == Service::Dc ? is_for_dc_target() : is_connected()) || !find_domain()) {
+    return false;
+  }
+  const uintptr_t connection_at = find_connection();
+  if (connection_at == 0 || connection_.is_closed) return false;
 
-  const int32_t executed = progress_.expected - request_.psn;
+  const int32_t executed = connection_.expected - request_.psn;
   if (executed < 0) return false;
   if (request_.kind == PacketKind::ReadRequest) {
     if (!read(executed > 0)) return false;
@@ -27,33 +29,91 @@ bool VisitingResponder::execute(ExhibitName name, const Payload& data) {
     return false;
   }
 
-  answer_.extra_word = progress_.messages;
+  answer_.extra_word = connection_.messages;
   tally(data.size());
-  progress_.was_visited = true;
-  progress_.epoch = request_.code;
-  return visit_.commit(target_, written_, view_at + offsetof(ResponderView, progress),
-                       bytes_in(progress_));
+  connection_.is_ahead = connection_.awaits_epoch = true;
+  connection_.epoch = request_.code;
+  return visit_.commit(target_, written_, connection_at, bytes_in(connection_));
 }
 
-bool VisitingResponder::is_connected() const {
-  const bool is_global = request_.has(Packet::kHasGrh);
-  const bool is_mirrored =
-      answer_.dlid == request_.source_lid && answer_.destination_qp == request_.source_qp &&
-      answer_.source_lid == request_.dlid && answer_.mtu_log2 == request_.mtu_log2 &&
-      answer_.service == request_.service && answer_.roce.type == request_.roce.type &&
-      answer_.has(Packet::kHasGrh) == is_global && !request_.has(Packet::kInvalidPkey) &&
-      (!is_global || (answer_.grh.source_gid == request_.grh.dgid &&
-                      answer_.grh.dgid == request_.grh.source_gid));
-  if (!is_mirrored || (port_.identity.is_ethernet() && !request_.is_routable() &&
-                       is_behind_router(port_, request_.dlid))) {
-    return false;
-  }
+bool VisitingResponder::passes_ports() const {
   uint8_t is_up = 0;
   uint32_t mtu = 0;
-  return port_.is_up && visit_.read(is_up, view_.is_port_up) && is_up != 0 &&
-         visit_.read(mtu, view_.port_mtu) &&
-         (!port_.identity.is_ethernet() ||
-          request_.mtu() + kRoceHeaderRoom <= std::min(mtu, port_.mtu));
+  if (!port_.is_up || !visit_.read(is_up, view_.is_port_up) || is_up == 0 ||
+      !visit_.read(mtu, view_.port_mtu) || request_.has(Packet::kInvalidPkey) ||
+      view_.answer.service != request_.service || view_.answer.mtu_log2 != request_.mtu_log2) {
+    return false;
+  }
+  return !port_.identity.is_ethernet() ||
+         (request_.mtu() + kRoceHeaderRoom <= std::min(mtu, port_.mtu) &&
+          (request_.is_routable() || !is_behind_router(port_, request_.dlid)));
+}
+
+bool VisitingResponder::is_connected() {
+  static_cast<BaseHeader&>(answer_) = view_.answer;
+  answer_.grh = view_.grh;
+  answer_.roce = view_.roce;
+  const bool is_global = request_.has(Packet::kHasGrh);
+  return answer_.dlid == request_.source_lid && answer_.destination_qp == request_.source_qp &&
+         answer_.roce.type == request_.roce.type && answer_.has(Packet::kHasGrh) == is_global &&
+         (!is_global || (answer_.grh.source_gid == request_.grh.dgid &&
+                         answer_.grh.dgid == request_.grh.source_gid));
+}
+
+bool VisitingResponder::is_for_dc_target() {
+  static_cast<BaseHeader&>(answer_) = view_.answer;
+  answer_.dlid = request_.source_lid;
+  answer_.destination_qp = request_.source_qp;
+  answer_.service_level = request_.service_level;
+  answer_.set(Packet::kHasGrh, request_.has(Packet::kHasGrh));
+  answer_.grh = request_.grh;
+  answer_.roce = request_.roce;
+  std::swap(answer_.grh.source_gid, answer_.grh.dgid);
+  std::swap(answer_.roce.source_mac, answer_.roce.destination_mac);
+
+  const Network& network = port_.network;
+  const LinkLayer link = port_.identity.port().link;
+  const std::optional<Port> port = request_.has(Packet::kHasGrh)
+                                       ? port_with(network, link, request_.grh.dgid)
+                                       : port_at(network, request_.dlid);
+  return request_.dc.access_key == view_.dc_key && port && port->lid == request_.dlid &&
+         port->link == link;
+}
+
+uintptr_t VisitingResponder::find_connection() {
+  const bool is_dc = request_.service == Service::Dc;
+  const std::span room = buffer_.first(buffer_.size() / sizeof connection_ * sizeof connection_);
+  const auto first = reinterpret_cast<uintptr_t>(view_.connections);
+  const size_t size = size_t{view_.connection_count} * sizeof connection_;
+  for (size_t offset = 0; offset < size; offset += sizeof connection_) {
+    const size_t in_room = offset % room.size();
+    if (in_room == 0 &&
+        !visit_.read(room.first(std::min(room.size(), size - offset)), first + offset)) {
+      break;
+    }
+    std::memcpy(&connection_, &room[in_room], sizeof connection_);
+    const bool is_ours = connection_.initiator_lid == request_.source_lid &&
+                         connection_.initiator_qp == request_.source_qp;
+    if (is_dc && !is_ours && connection_.initiator_qp != 0) continue;
+    if (is_dc && connection_.number != request_.dc.connection) {
+      connection_ = {.initiator_lid = request_.source_lid,
+                     .initiator_qp = request_.source_qp,
+                     .number = request_.dc.connection,
+                     .expected = request_.dc.first_psn,
+                     .tally = connection_.tally};
+    }
+    return first + offset;
+  }
+  return 0;
+}
+
+bool VisitingResponder::find_domain() {
+  if (request_.service != Service::Xrc) return true;
+  SrqView srq{};
+  const ExhibitName name{ExhibitName::Kind::Srq, view_.adapter_lid, request_.transfer.srq};
+  if (visit_.find(name, srq) == 0 || srq.xrc_domain != view_.xrc_domain) return false;
+  view_.pd = srq.pd;
+  return true;
 }
 
 std::optional<uintptr_t> VisitingResponder::resolve(const KeyUse& use) {
@@ -68,9 +128,9 @@ bool VisitingResponder::write(const Payload& data) {
     hindrance_ = Visits::Hindrance::NeedsReceive;
     return false;
   }
-  OpenMessage& message = progress_.message;
-  if (request_.has(Packet::kFirst) == progress_.has_message) return false;
-  if (!progress_.has_message) {
+  OpenMessage& message = connection_.message;
+  if (request_.has(Packet::kFirst) == connection_.has_message) return false;
+  if (!connection_.has_message) {
     message = {.kind = PacketKind::Write,
                .target = {request_.key, request_.transfer.address, request_.transfer.length,
                           IBV_ACCESS_REMOTE_WRITE}};
@@ -86,18 +146,18 @@ bool VisitingResponder::write(const Payload& data) {
 
   target_ = *start + message.received;
   message.received += data.size();
-  progress_.has_message = !is_last;
-  progress_.expected += packets_for(data.size(), request_.mtu_log2);
-  progress_.messages += is_last;
-  progress_.tally.writes += is_last;
-  answer_.psn = progress_.expected + -1;
+  connection_.has_message = !is_last;
+  connection_.expected += packets_for(data.size(), request_.mtu_log2);
+  connection_.messages += is_last;
+  connection_.tally.writes += is_last;
+  answer_.psn = connection_.expected + -1;
   return true;
 }
 
 bool VisitingResponder::read(bool is_duplicate) {
   const uint32_t length = request_.transfer.length;
   const auto packets = static_cast<int32_t>(packets_for(length, request_.mtu_log2));
-  if (is_duplicate ? packets > progress_.expected - request_.psn : progress_.has_message) {
+  if (is_duplicate ? packets > connection_.expected - request_.psn : connection_.has_message) {
     return false;
   }
   const std::optional<uintptr_t> start =
@@ -106,9 +166,9 @@ bool VisitingResponder::read(bool is_duplicate) {
   if (!start || !visit_.read(run, *start)) return false;
 
   if (!is_duplicate) {
-    progress_.expected += packets;
-    ++progress_.messages;
-    ++progress_.tally.reads;
+    connection_.expected += packets;
+    ++connection_.messages;
+    ++connection_.tally.reads;
   }
   answer_.kind = PacketKind::ReadResponse;
   answer_.psn = request_.psn;
@@ -120,7 +180,7 @@ bool VisitingResponder::read(bool is_duplicate) {
 
 bool VisitingResponder::apply_atomic() {
   const uint32_t size = request_.transfer.length;
-  if (progress_.has_message || request_.transfer.address % size != 0 ||
+  if (connection_.has_message || request_.transfer.address % size != 0 ||
       (request_.atomic.is_masked != 0 && !view_.takes_masked_atomics)) {
     return false;
   }
@@ -141,19 +201,19 @@ bool VisitingResponder::apply_atomic() {
   answer_.psn = request_.psn;
   answer_.set(Packet::kFirst);
   answer_.set(Packet::kLast);
-  progress_.expected += 1;
-  ++progress_.messages;
-  ++progress_.tally.atomics;
+  connection_.expected += 1;
+  ++connection_.messages;
+  ++connection_.tally.atomics;
   return true;
 }
 
 void VisitingResponder::tally(uint32_t request_size) {
   const FramedSize received = framed_size(request_, request_size);
   const FramedSize sent = framed_size(answer_, answer_data_.size());
-  progress_.tally.received_bytes += received.bytes;
-  progress_.tally.received_packets += received.packets;
-  progress_.tally.sent_bytes += sent.bytes;
-  progress_.tally.sent_packets += sent.packets;
+  connection_.tally.received_bytes += received.bytes;
+  connection_.tally.received_packets += received.packets;
+  connection_.tally.sent_bytes += sent.bytes;
+  connection_.tally.sent_packets += sent.packets;
 }
 
 }  // namespace hcasim::sim

@@ -22,7 +22,13 @@ class VisitingResponder {
   Bytes answer_data() const { return answer_data_; }
 
  private:
-  bool is_connected() const;
+  bool passes_ports() const;
+  /// Each sets the headers of the answer.
+  bool is_connected();
+  bool is_for_dc_target();
+  /// Returns its address, or 0.
+  uintptr_t find_connection();
+  bool find_domain();
   std::optional<uintptr_t> resolve(const KeyUse& use);
   /// Each returns whether it can be done, and sets what is to be written.
   bool write(const Payload& data);
@@ -36,7 +42,7 @@ class VisitingResponder {
   std::span<std::byte> buffer_;
 
   ResponderView view_{};
-  ResponderView::Progress& progress_ = view_.progress;
+  ConnectionView connection_{};
   Visits::Hindrance hindrance_ = Visits::Hindrance::Declined;
   uintptr_t target_ = 0;
   Bytes written_;

@@ -34,7 +34,7 @@ void Visits::follow_all() {
   const VisitorsKeptOut kept_out;
   exposure_.note_visits();
   writes_.add_unknown();
-  for (ShownResponder& shown : shown_) shown.responder.follow_visits();
+  for (ShownResponder& shown : shown_) shown.follow_visits();
 }
 
 void Visits::watch(Requester& requester) {
@@ -89,10 +89,10 @@ const char* Visits::explain_once(Hindrance hindrance) {
     case Hindrance::Busy:
       return "its device was in the middle of a request or a command, or has faults injected";
     case Hindrance::NeedsReceive: return "only its own device can complete a receive";
-    case Hindrance::OtherService: return "only RC requests reach a stopped process";
+    case Hindrance::OtherService: return "only reliable connections reach a stopped process";
     default:
       return "only its own device can refuse a request, or execute one on memory that is paged on "
-             "demand, protected, unmapped or behind a list of pieces";
+             "demand, protected, unmapped or behind a list of pieces, or relay one";
   }
 }
 

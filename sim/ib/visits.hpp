@@ -5,7 +5,7 @@
 
 #include "sim/base/scheduler.hpp"
 #include "sim/host/visit.hpp"
-#include "sim/ib/responder_view.hpp"
+#include "sim/ib/shown_responder.hpp"
 #include "sim/net/network.hpp"
 
 namespace hcasim::sim {

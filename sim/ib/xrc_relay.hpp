@@ -28,6 +28,7 @@ class XrcRelay {
 
   /// False if `target` is to execute the request itself, and now.
   bool take(Qp& target, Packet& request, Payload& payload);
+  bool has_relayed(const Qp& target) const { return lender_of(&target) != nullptr; }
   /// Whether requests before `probe` still wait, or it has been relayed.
   bool defers(Qp& target, Packet& probe);
   /// A process may end as soon as it has acknowledged, so its target must have heard by then.

@@ -136,6 +136,8 @@ class KeyTable {
     exposure_ = &exposure;
     lid_ = lid;
   }
+  /// Null until then.
+  Exposure* exposure() const { return exposure_; }
   /// After every change of the key.
   void publish(MemoryKey& key) const;
   MemoryKey* find(uint32_t key) const {

@@ -5,6 +5,11 @@ namespace hcasim::sim {
 Status Srq::activate() {
   HCASIM_CHECK(number_.take(set_.srqs, *this));
   audit_.activate();
+  if (Exposure* const exposure = set_.keys.exposure();
+      exposure != nullptr && config_.xrc_domain != 0) {
+    view_.show(*exposure, {ExhibitName::Kind::Srq, set_.identity.lid, number()},
+               {config_.xrc_domain, config_.pd});
+  }
   if (status_.open(set_.board, set_.identity.lid, QueueStatus::Kind::Srq, number())) {
     status_->record = config_.queue.record().address();
     status_->size = config_.queue.ring().count;

@@ -24,6 +24,12 @@ struct SrqConfig {
   bool offloads_rendezvous = false;
 };
 
+/// What a visitor needs to know of an XRC SRQ, whose domain its requests are executed in.
+struct SrqView {
+  uint64_t xrc_domain;
+  uint32_t pd;
+};
+
 /// A receive queue that QPs share.
 class Srq {
  public:
@@ -69,6 +75,7 @@ class Srq {
   uint32_t limit_ = 0;
   bool has_had_enough_ = false;
   std::unique_ptr<TagList> tags_;
+  Exhibit<SrqView> view_;
 };
 
 }  // namespace hcasim::sim
