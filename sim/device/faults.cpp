@@ -44,10 +44,12 @@ void change(Adapter& adapter, Kind kind) {
 
 void Faults::attach(Faults* faults) {
   network_.impairment.faults = faults;
-  if (faults == nullptr) kept_out_.reset();
-  if (faults != nullptr && !kept_out_ && adapters_.front().transport.visits != nullptr)
-    kept_out_.emplace();
   for (Adapter& adapter : adapters_) adapter.queues.faults = faults;
+}
+
+void Faults::mind_visitors() {
+  if (armed_.empty() && due_.empty()) return kept_out_.reset();
+  if (!kept_out_ && adapters_.front().transport.visits != nullptr) kept_out_.emplace();
 }
 
 void Faults::add(const Fault& fault) {
@@ -57,6 +59,7 @@ void Faults::add(const Fault& fault) {
   }
   if (fault.kind < Kind::PortDown) {
     armed_.push_back({fault});
+    mind_visitors();
     return attach(this);
   }
   const Nanos start = scheduler_.now() + fault.after;
@@ -74,6 +77,7 @@ void Faults::clear() {
   armed_.clear();
   due_.clear();
   cancel_timer();
+  mind_visitors();
   for (Adapter& adapter : adapters_) change(adapter, Kind::PortUp);
 }
 
@@ -145,6 +149,7 @@ void Faults::on_timer() {
     }
   }
   if (!due_.empty()) scheduler_.start_timer(*this, due_.begin()->first);
+  mind_visitors();
 }
 
 }  // namespace hcasim::sim

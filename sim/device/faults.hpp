@@ -40,6 +40,7 @@ class Faults final : Job, QueueFaults, LinkFaults {
   void on_timer() override;
 
   void attach(Faults* faults);
+  void mind_visitors();
   template <class Matches>
   const Fault* strike(const AdapterIdentity& adapter, Matches matches);
 

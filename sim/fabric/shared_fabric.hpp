@@ -36,7 +36,7 @@ class SharedFabric : public Fabric {
   /// Like `lid_with`, and unlike `is_held`, this may be called without the device's lock.
   virtual bool is_held_by_another(uint64_t name) = 0;
 
-  /// Until `leave`.
+  /// It stays mapped after `leave`.
   virtual VisitBoard& visit_board() = 0;
 
   /// A directory that is removed, with all in it, together with the fabric.

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include <charconv>
-#include <new>
+#include <memory>
 #include <utility>
 
 #include "sim/host/far_memory.hpp"
@@ -16,12 +16,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A visitor that has been running for this long is in a signal handler that does not return.
-constexpr Nanos kLongestVisit = 10s;
-/// For the system call of a visitor that we cannot see.
-constexpr Nanos kLongestUnseenCall = 100ms;
 /// Most visits are over by then, and need no look at their thread.
 constexpr Nanos kUsualVisit = 100us;
+constexpr Nanos kSlowVisit = 800us;
+/// From a call-off. A visitor that still runs then is in a signal handler that does not return.
+constexpr Nanos kLongestCall = 10s;
+/// The same for one that we cannot see, and that may as well be stopped.
+constexpr Nanos kLongestUnseenCall = 100ms;
 
 uint64_t own_pid_namespace(pid_t process) {
   std::array<char, 16> link{};
@@ -43,39 +44,38 @@ bool may_be_in_call(pid_t thread) {
 
 }  // namespace
 
-Exposure::Exposure(VisitBoard& board, uint32_t member, Door& door)
+Exposure::Exposure(VisitBoard& board, uint32_t member)
     : board_(board),
       member_(member),
       process_(static_cast<pid_t>(system_call(SYS_getpid))),
-      pid_namespace_(own_pid_namespace(process_)),
-      door_(door) {}
+      pid_namespace_(own_pid_namespace(process_)) {}
 
 Exposure* Exposure::open(VisitBoard& board, uint32_t member) {
-  // Far, so that a visit that is meant for us finds nothing there in another program.
-  auto* const door = static_cast<Door*>(map_far(sizeof(Door)));
-  auto* const self = door != nullptr ? new (std::nothrow) Exposure(board, member, *door) : nullptr;
-  if (self == nullptr) return nullptr;
-  door->state.member = member;
-  // One may have been meant for what this process was before an exec.
+  std::unique_ptr<Exposure> self(new Exposure(board, member));
+  // One may have been meant for what this process was before an exec, with its door in this place.
   self->see_visitor_out(/*is_for_atomic=*/false);
+  // Far, so that a visit that is meant for us finds nothing there in another program.
+  Door* const door = self->door_ = static_cast<Door*>(map_far(sizeof(Door)));
+  if (door == nullptr) return nullptr;
+  door->state.member = member;
   VisitBoard::Desk& desk = self->desk();
-  desk.is_in_atomic = false;
+  desk.atomics = 0;
   desk.process = self->process_;
   desk.pid_namespace = self->pid_namespace_;
   desk.door = reinterpret_cast<uintptr_t>(door);
   desk.member = member;
-  return current_ = self;
+  return current_ = self.release();
 }
 
 void Exposure::close() {
   const VisitorsKeptOut kept_out;
   if (Exposure* const self = current_.exchange(nullptr)) {
-    ++std::atomic_ref(self->door_.state.closings);
+    ++std::atomic_ref(self->door_->state.closings);
   }
 }
 
 void Exposure::add(Entry& entry) {
-  entry.link = &door_.buckets[entry.name.number % Door::kBuckets];
+  entry.link = &door_->buckets[entry.name.number % Door::kBuckets];
   entry.next = std::exchange(*entry.link, &entry);
   if (entry.next != nullptr) entry.next->link = &entry.next;
 }
@@ -92,27 +92,28 @@ void Exposure::see_out(VisitBoard::Pass pass, bool is_for_atomic) const {
   const bool concerns_us =
       is_for_atomic ? visitor.visits_for_atomic.load()
                     : visitor.visited == process_ && visitor.pid_namespace == pid_namespace_;
-  if (concerns_us) outlast(pass, Nanos::max());
+  if (CallOff call_off; concerns_us) outlast(pass, Nanos::max(), call_off);
 }
 
-bool Exposure::outlast(VisitBoard::Pass pass, Nanos patience) const {
+bool Exposure::outlast(VisitBoard::Pass pass, Nanos patience, CallOff& call_off) const {
   VisitBoard::Desk& visitor = board_.desks[pass.seat];
   const bool is_seen = pid_namespace_ != 0 && visitor.pid_namespace == pid_namespace_;
+  const auto is_outside_call = [&] { return is_seen && !may_be_in_call(pass.thread); };
   const Nanos start = read_host_clock();
   for (Nanos waited{}; board_.pass.load() == pass; waited = read_host_clock() - start) {
-    if (waited > patience) return false;
-    const auto is_outside_call = [&] {
-      return is_seen ? !may_be_in_call(pass.thread) || waited > kLongestVisit
-                     : waited > kLongestUnseenCall;
-    };
-    if (waited > kUsualVisit && (!is_seen || is_outside_call())) {
+    if (call_off.pass != pass &&
+        (waited > kSlowVisit || (waited > kUsualVisit && is_outside_call()))) {
       // No call can begin after this, but one may just have.
       visitor.targets[0].address = 0;
-      if (is_outside_call()) {
-        board_.pass.compare_exchange_strong(pass, {});
-        break;
-      }
+      call_off = {pass, read_host_clock()};
     }
+    if (call_off.pass == pass &&
+        (is_outside_call() ||
+         read_host_clock() - call_off.at > (is_seen ? kLongestCall : kLongestUnseenCall))) {
+      board_.pass.compare_exchange_strong(pass, {});
+      break;
+    }
+    if (waited > patience) return false;
     pause_briefly(waited);
   }
   return true;
@@ -120,22 +121,22 @@ bool Exposure::outlast(VisitBoard::Pass pass, Nanos patience) const {
 
 VisitorsKeptOut::VisitorsKeptOut() {
   if (exposure_ == nullptr) return;
-  ++std::atomic_ref(exposure_->door_.state.closings);
+  ++std::atomic_ref(exposure_->door_->state.closings);
   exposure_->see_visitor_out(/*is_for_atomic=*/false);
 }
 
 VisitorsKeptOut::~VisitorsKeptOut() {
-  if (exposure_ != nullptr) --std::atomic_ref(exposure_->door_.state.closings);
+  if (exposure_ != nullptr) --std::atomic_ref(exposure_->door_->state.closings);
 }
 
 AtomicVisitorsKeptOut::AtomicVisitorsKeptOut() {
   if (exposure_ == nullptr) return;
-  exposure_->desk().is_in_atomic = true;
+  ++exposure_->desk().atomics;
   exposure_->see_visitor_out(/*is_for_atomic=*/true);
 }
 
 AtomicVisitorsKeptOut::~AtomicVisitorsKeptOut() {
-  if (exposure_ != nullptr) exposure_->desk().is_in_atomic.store(false, std::memory_order_release);
+  if (exposure_ != nullptr) --exposure_->desk().atomics;
 }
 
 }  // namespace hcasim::sim

@@ -49,17 +49,17 @@ class Exposure {
 
   /// It is never destroyed. Null if there is no memory for it.
   static Exposure* open(VisitBoard& board, uint32_t member);
-  /// Before the board goes. No visit has any effect afterwards.
+  /// Before our seat is vacated. No visit has any effect afterwards.
   static void close();
   /// For a forked child, which has no board.
   static void forget() { current_ = nullptr; }
 
   static bool has_unnoticed_visit() {
     const Exposure* const self = current_;
-    return self != nullptr && std::atomic_ref(self->door_.was_visited) != 0;
+    return self != nullptr && std::atomic_ref(self->door_->was_visited) != 0;
   }
   /// Under a `VisitorsKeptOut`.
-  void note_visits() { std::atomic_ref(door_.was_visited) = 0; }
+  void note_visits() { std::atomic_ref(door_->was_visited) = 0; }
 
   /// Likewise.
   void add(Entry& entry);
@@ -69,16 +69,21 @@ class Exposure {
   uint32_t member() const { return member_; }
   VisitBoard::Desk& desk() const { return board_.desk_of(member_); }
 
+  /// When we first called that visit off.
+  struct CallOff {
+    VisitBoard::Pass pass{};
+    Nanos at{};
+  };
   /// Returns once the visit under `pass` can change nothing more, or false after `patience`. It
   /// waits for a visitor that runs, and calls off the visit of one that does not.
-  bool outlast(VisitBoard::Pass pass, Nanos patience) const;
+  bool outlast(VisitBoard::Pass pass, Nanos patience, CallOff& call_off) const;
 
  private:
   friend class VisitorsKeptOut;
   friend class VisitorsKeptFrom;
   friend class AtomicVisitorsKeptOut;
 
-  Exposure(VisitBoard& board, uint32_t member, Door& door);
+  Exposure(VisitBoard& board, uint32_t member);
 
   /// Comes after the store that keeps later visitors away.
   void see_visitor_out(bool is_for_atomic) const {
@@ -92,7 +97,7 @@ class Exposure {
   const uint32_t member_;
   const pid_t process_;
   const uint64_t pid_namespace_;
-  Door& door_;
+  Door* door_ = nullptr;
 };
 
 /// While it lasts, no visit to this process is under way. Async-signal-safe.
@@ -123,7 +128,7 @@ class VisitorsKeptFrom {
   VisitorsKeptFrom& operator=(const VisitorsKeptFrom&) = delete;
 
  private:
-  std::atomic_ref<uint64_t> busy() const { return std::atomic_ref(exposure_->door_.state.busy); }
+  std::atomic_ref<uint64_t> busy() const { return std::atomic_ref(exposure_->door_->state.busy); }
 
   Exposure* const exposure_ = Exposure::current_;
 };

@@ -16,6 +16,7 @@
 
 #include "sim/base/bytes.hpp"
 #include "sim/host/fault_guard.hpp"
+#include "sim/host/exposure.hpp"
 #include "sim/host/host_memory.hpp"
 #include "sim/host/store_decoder.hpp"
 #include "sim/host/system_call.hpp"
@@ -72,6 +73,7 @@ uint64_t operate_on_word(const OperationPage& page, size_t offset, Word operand)
 }
 
 uint64_t operate_on(const OperationPage& page, size_t offset, const DecodedStore& access) {
+  const AtomicVisitorsKeptOut kept_out;
   uint64_t operand = 0;
   std::memcpy(&operand, access.bytes.data(), sizeof operand);
   switch (access.size) {

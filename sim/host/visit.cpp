@@ -38,7 +38,7 @@ Visit::Visit(Exposure& own, uint32_t member, ExhibitName subject, bool is_atomic
   if (obstacle_ == Obstacle::None) obstacle_ = enter(member, subject, is_atomic);
   if (obstacle_ == Obstacle::None && is_atomic &&
       std::ranges::any_of(own.board().desks, [&](const VisitBoard::Desk& desk) {
-        return desk.is_in_atomic && is_alive(desk.member);
+        return desk.atomics != 0 && is_alive(desk.member);
       })) {
     obstacle_ = Obstacle::Busy;
   }
@@ -71,13 +71,14 @@ Visit::Obstacle Visit::enter(uint32_t member, ExhibitName subject, bool is_atomi
 
 bool Visit::take_pass() {
   static constinit uint32_t serial = 0;
+  static constinit Exposure::CallOff call_off;
   const VisitBoard::Pass ours{.seat = own_.member() % VisitBoard::kSeats,
                               .serial = ++serial % (1U << 24),
                               .thread = static_cast<pid_t>(system_call(SYS_gettid))};
   const Nanos deadline = read_host_clock() + kLongestQueueing;
   for (VisitBoard::Pass held{}; !own_.board().pass.compare_exchange_strong(held, ours); held = {}) {
     const Nanos patience = deadline - read_host_clock();
-    if (patience <= Nanos{} || !own_.outlast(held, patience)) return false;
+    if (patience <= Nanos{} || !own_.outlast(held, patience, call_off)) return false;
   }
   pass_ = ours;
   return true;

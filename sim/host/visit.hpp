@@ -49,7 +49,7 @@ class Visit {
   }
 
   /// Writes `data`, its last word last, and then `state`. If that fails, `state` has not been
-  /// written, and some of `data` only if its pages are protected.
+  /// written, and some of `data` only if its pages are protected. A kill can come between the two.
   bool commit(uintptr_t data_at, Bytes data, uintptr_t state_at, Bytes state);
 
  private:

@@ -27,8 +27,8 @@ struct VisitBoard {
     std::atomic<uint64_t> pid_namespace;
     /// Its Exposure::Door.
     std::atomic<uintptr_t> door;
-    /// Its own device is executing an atomic.
-    std::atomic<bool> is_in_atomic;
+    /// How many atomics its own device is in the middle of.
+    std::atomic<uint32_t> atomics;
 
     // Of its latest visit.
     std::atomic<bool> visits_for_atomic;

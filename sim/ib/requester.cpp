@@ -43,6 +43,7 @@ void Requester::reset() {
   waits_after_rnr_ = peer_lacks_receive_ = has_implied_nak_ = is_visiting_ = false;
   was_disturbed_ = failed_by_injection_ = false;
   silence_.reset();
+  declined_packet_ = 0;
   fences_.reset();
   window_ = {};
   set_next_psn({});
@@ -136,12 +137,7 @@ uint32_t Requester::send_next() {
     if (!wqe.fault) ++cursor_;
     return 1;
   }
-  if (is_visiting_) [[unlikely]] {
-    const uint64_t before = acknowledged_;
-    is_visiting_ =
-        visit(wqe, epoch_) == Visits::Hindrance::None && (acknowledged_ != before || wqe.fault);
-    if (is_visiting_) return kCostOfVisit;
-  }
+  if (is_visiting_ && visit_next(wqe)) return kCostOfVisit;
   if (has_window() && !window_.admits(next_ - acknowledged_)) return 0;
   return fetches(wqe.request.operation) ? send_request(wqe) : send_data(wqe);
 }

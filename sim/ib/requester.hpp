@@ -89,8 +89,10 @@ class Requester final : Overdue, public ListHook<Visits> {
   // A stopped peer
   void watch_peer();
   Visits::Hindrance take_over(SendWqe& oldest);
-  /// With no hindrance, the next packets of the oldest unfinished WQE have been answered.
-  Visits::Hindrance visit(SendWqe& wqe, uint8_t epoch);
+  /// Returns whether the next packets of the oldest unfinished WQE have been answered. If not, they
+  /// and all after them take the link again.
+  bool visit_next(SendWqe& wqe);
+  Visits::Hindrance visit(SendWqe& wqe, Visits::Purpose purpose);
 
   // Recovery
   SendWqe* oldest_unfinished() const;
@@ -146,6 +148,8 @@ class Requester final : Overdue, public ListHook<Visits> {
   /// The oldest one at the last look, and since when it has been.
   uint64_t watched_packet_ = 0;
   Nanos stalled_since_{};
+  /// No visit is tried again for this one.
+  uint64_t declined_packet_ = 0;
 
   // For reports.
   /// An injected fault has hit our packets, so running out of retries is not the program's doing.

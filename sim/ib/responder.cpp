@@ -44,7 +44,7 @@ void Responder::reset() {
   replies_.clear();
   message_.reset();
   expected_ = {};
-  awaits_resend_ = established_ = false;
+  awaits_resend_ = established_ = is_catching_up_ = false;
   landed_ = 0;
 }
 
@@ -79,6 +79,7 @@ void Responder::publish() {
 void Responder::describe(ConnectionView& view) const {
   view.expected = expected_;
   view.messages = replies_.messages();
+  view.landed = landed_psn_ == expected_ ? landed_ : 0;
   view.has_message = message_.has_value();
   if (message_) view.message = *message_;
   view.is_closed = replies_.is_failing() || qp_.state() == IBV_QPS_ERR ||
@@ -89,7 +90,8 @@ void Responder::continue_from(const ConnectionView& view) {
   if (view.expected != expected_) awaits_resend_ = false;
   expected_ = view.expected;
   message_ = view.has_message ? std::optional(view.message) : std::nullopt;
-  landed_ = 0;
+  landed_ = view.landed;
+  is_catching_up_ = true;
   // The requester asks again for what it still needs.
   replies_.forget_owed();
   replies_.set_messages(view.messages);
@@ -205,8 +207,9 @@ bool Responder::check_reliable_psn(Packet& request, Payload& payload) {
     return false;
   }
   if (lead < 0) {
-    if (static_cast<uint32_t>(-lead) >= packets_for(payload.size(), request.mtu_log2)) {
-      repeat(request);
+    const uint32_t packets = packets_for(payload.size(), request.mtu_log2);
+    if (static_cast<uint32_t>(-lead) >= packets) {
+      repeat(request, packets);
       return false;
     }
     // A run that is sent again can be longer than it was the first time.
@@ -214,7 +217,7 @@ bool Responder::check_reliable_psn(Packet& request, Payload& payload) {
     request.psn = expected_;
     request.set(Packet::kFirst, false);
   }
-  awaits_resend_ = false;
+  awaits_resend_ = is_catching_up_ = false;
   return true;
 }
 
@@ -426,18 +429,22 @@ void Responder::execute_write(const Packet& request, Payload& payload) {
   replies_.send_later();
 }
 
-[[gnu::noinline]] void Responder::repeat(const Packet& request) {
-  qp_.count(QueueCounter::DuplicateRequests);
-  qp_.transport().port.count(Counter::DuplicateRequests);
+[[gnu::noinline]] void Responder::repeat(const Packet& request, uint32_t packets) {
+  if (!is_catching_up_) {
+    qp_.count(QueueCounter::DuplicateRequests);
+    qp_.transport().port.count(Counter::DuplicateRequests);
+  }
   if (!is_answered(request.kind)) {
-    replies_.acknowledge_duplicate(expected_ + -1);
+    // An ACK of more would imply the loss of answers that are about to be asked for again.
+    is_catching_up_ ? replies_.acknowledge(request.psn + (packets - 1))
+                    : replies_.acknowledge_duplicate(expected_ + -1);
     return replies_.send_later();
   }
   replies_.forget_from(request.psn);
   if (request.kind == PacketKind::ReadRequest) {
     // Only what was asked for before is repeated, with the rights that it needed then.
-    const int64_t packets = packets_for(request.transfer.length, qp_.attributes().mtu_log2);
-    if (packets <= expected_ - request.psn && (qp_.attributes().access & IBV_ACCESS_REMOTE_READ)) {
+    const int64_t asked = packets_for(request.transfer.length, qp_.attributes().mtu_log2);
+    if (asked <= expected_ - request.psn && (qp_.attributes().access & IBV_ACCESS_REMOTE_READ)) {
       return execute_read(request, true);
     }
   } else if (replies_.repeat_atomic(request.psn)) {

@@ -68,7 +68,7 @@ class Responder {
   void execute_write(const Packet& request, Payload& payload);
   void execute_read(const Packet& request, bool is_duplicate);
   void execute_atomic(const Packet& request);
-  void repeat(const Packet& request);
+  void repeat(const Packet& request, uint32_t packets);
 
   Verdict place(const Packet& request, uint64_t offset, const Payload& payload);
   /// For the last packet of a message of `size` bytes.
@@ -96,6 +96,8 @@ class Responder {
   Psn landed_psn_;
   /// A NAK has gone out, so requests are dropped until the expected one comes.
   bool awaits_resend_ = false;
+  /// Since a visit, only requests that had been executed before it have come.
+  bool is_catching_up_ = false;
   bool established_ = false;
 };
 

@@ -36,6 +36,8 @@ struct ConnectionView {
 
   Psn expected;
   uint32_t messages;
+  /// How much of the next WRITE is in memory already, and may have been changed since.
+  uint32_t landed;
   bool has_message;
   /// It is failing, or has lent its right to execute.
   bool is_closed;

@@ -54,24 +54,36 @@ bool Requester::look_at_peer() {
   return false;
 }
 
-// The packets that lie in the link stay there, and the responder knows them by their epoch.
+// The packets that lie in the link stay there, and the responder knows them by their epoch. It
+// gets the new one before any data, or one that we are killed in the middle of could land twice.
 Visits::Hindrance Requester::take_over(SendWqe& oldest) {
   if (!is_reliable(qp_.service())) return Visits::Hindrance::OtherService;
-  if (qp_.attributes().requests_schedule != nullptr || qp_.set().faults != nullptr ||
-      !(oldest.started || may_start(oldest))) {
-    return Visits::Hindrance::Busy;
-  }
-  const Visits::Hindrance hindrance = visit(oldest, epoch_ + 1);
+  if (declined_packet_ == acknowledged_) return Visits::Hindrance::Declined;
+  if (!oldest.started && !may_start(oldest)) return Visits::Hindrance::Busy;
+  const Visits::Hindrance hindrance = visit(oldest, Visits::Purpose::TakeOver);
   if (hindrance != Visits::Hindrance::None) return hindrance;
   ++epoch_;
   is_visiting_ = true;
   rewind();
+  qp_.run_soon();
   return hindrance;
 }
 
-Visits::Hindrance Requester::visit(SendWqe& wqe, uint8_t epoch) {
+bool Requester::visit_next(SendWqe& wqe) {
+  const uint64_t before = acknowledged_;
+  const Visits::Hindrance hindrance = visit(wqe, Visits::Purpose::Execute);
+  if (hindrance == Visits::Hindrance::Declined) declined_packet_ = before;
+  return is_visiting_ = hindrance == Visits::Hindrance::None && (acknowledged_ != before || wqe.fault);
+}
+
+Visits::Hindrance Requester::visit(SendWqe& wqe, Visits::Purpose purpose) {
+  Network& network = qp_.network();
+  if (qp_.attributes().requests_schedule != nullptr || qp_.set().faults != nullptr ||
+      !network.hints.are_on) {
+    return Visits::Hindrance::Busy;
+  }
   Packet request = make_request(wqe, acknowledged_);
-  request.code = epoch;
+  if (purpose == Visits::Purpose::TakeOver) ++request.code;
   const uint64_t offset = (acknowledged_ - wqe.begin) << request.mtu_log2;
   Payload data;
   uint64_t end = wqe.end;
@@ -92,13 +104,12 @@ Visits::Hindrance Requester::visit(SendWqe& wqe, uint8_t epoch) {
   Packet answer;
   Payload answer_data;
   const Visits::Hindrance hindrance =
-      qp_.transport().visits->execute(request, data, answer, answer_data);
-  if (hindrance != Visits::Hindrance::None) return hindrance;
+      qp_.transport().visits->execute({purpose, request, data, sent_ - acknowledged_}, answer, answer_data);
+  if (hindrance != Visits::Hindrance::None || purpose == Visits::Purpose::TakeOver) return hindrance;
   qp_.check_use(data, &wqe);
   start(wqe);
   sent_ = std::max(sent_, end);
   qp_.trace_sent(request, data.size());
-  Network& network = qp_.network();
   qp_.transport().port.note_sent(request, data);
   if (network.capture) network.capture->add(answer, answer_data);
   network.arrive(network.destination_of(request), answer, answer_data);

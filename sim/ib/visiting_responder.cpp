@@ -6,7 +6,7 @@
 
 namespace hcasim::sim {
 
-bool VisitingResponder::execute(ExhibitName name, const Payload& data) {
+bool VisitingResponder::execute(ExhibitName name) {
   if (visit_.find(name, view_) == 0 || !passes_ports() ||
       !(request_.service == Service::Dc ? is_for_dc_target() : is_connected()) || !find_domain()) {
     return false;
@@ -14,8 +14,19 @@ bool VisitingResponder::execute(ExhibitName name, const Payload& data) {
   const uintptr_t connection_at = find_connection();
   if (connection_at == 0 || connection_.is_closed) return false;
 
+  connection_.is_ahead = connection_.awaits_epoch = true;
+  connection_.epoch = request_.code;
+  const ConnectionView before = connection_;
+  if (!prepare()) return false;
+  return errand_.purpose == Visits::Purpose::TakeOver
+             ? visit_.commit(0, {}, connection_at, bytes_in(before))
+             : visit_.commit(target_, written_, connection_at, bytes_in(connection_));
+}
+
+bool VisitingResponder::prepare() {
+  const Payload& data = errand_.data;
   const int32_t executed = connection_.expected - request_.psn;
-  if (executed < 0) return false;
+  if (executed < 0 || static_cast<uint64_t>(executed) > errand_.sent) return false;
   if (request_.kind == PacketKind::ReadRequest) {
     if (!read(executed > 0)) return false;
   } else if (is_atomic(request_.kind)) {
@@ -28,18 +39,15 @@ bool VisitingResponder::execute(ExhibitName name, const Payload& data) {
   } else if (!write(data)) {
     return false;
   }
-
   answer_.extra_word = connection_.messages;
   tally(data.size());
-  connection_.is_ahead = connection_.awaits_epoch = true;
-  connection_.epoch = request_.code;
-  return visit_.commit(target_, written_, connection_at, bytes_in(connection_));
+  return true;
 }
 
 bool VisitingResponder::passes_ports() const {
   uint8_t is_up = 0;
   uint32_t mtu = 0;
-  if (!port_.is_up || !visit_.read(is_up, view_.is_port_up) || is_up == 0 ||
+  if (!port_.is_up || !visit_.read(is_up, view_.is_port_up) || is_up == 0 || !is_port_up(port_.network, request_.dlid) ||
       !visit_.read(mtu, view_.port_mtu) || request_.has(Packet::kInvalidPkey) ||
       view_.answer.service != request_.service || view_.answer.mtu_log2 != request_.mtu_log2) {
     return false;
@@ -144,7 +152,9 @@ bool VisitingResponder::write(const Payload& data) {
   written_ = buffer_.first(data.size());
   if (!start || !Payload(written_).copy_from(data)) return false;
 
-  target_ = *start + message.received;
+  const size_t landed = std::min(std::exchange(connection_.landed, 0), data.size());
+  target_ = *start + message.received + landed;
+  written_ = written_.subspan(landed);
   message.received += data.size();
   connection_.has_message = !is_last;
   connection_.expected += packets_for(data.size(), request_.mtu_log2);

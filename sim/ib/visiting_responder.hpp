@@ -10,18 +10,20 @@ namespace hcasim::sim {
 class VisitingResponder {
  public:
   /// `port` is the requester's. `buffer` bounds the data.
-  VisitingResponder(Visit& visit, const LocalPort& port, const Packet& request,
+  VisitingResponder(Visit& visit, const LocalPort& port, const Visits::Errand& errand,
                     std::span<std::byte> buffer)
-      : visit_(visit), port_(port), request_(request), buffer_(buffer) {}
+      : visit_(visit), port_(port), errand_(errand), buffer_(buffer) {}
 
   /// If it returns false, the request has not been executed.
-  bool execute(ExhibitName name, const Payload& data);
+  bool execute(ExhibitName name);
   Visits::Hindrance hindrance() const { return hindrance_; }
 
   const Packet& answer() const { return answer_; }
   Bytes answer_data() const { return answer_data_; }
 
  private:
+  /// Works on `connection_`, and changes nothing in the other process.
+  bool prepare();
   bool passes_ports() const;
   /// Each sets the headers of the answer.
   bool is_connected();
@@ -38,7 +40,8 @@ class VisitingResponder {
 
   Visit& visit_;
   const LocalPort& port_;
-  const Packet& request_;
+  const Visits::Errand& errand_;
+  const Packet& request_ = errand_.request;
   std::span<std::byte> buffer_;
 
   ResponderView view_{};

@@ -62,16 +62,16 @@ Hindrance Visits::look_at(MemberId member) const {
   return hindrance_of(Visit::look_at(exposure_, static_cast<uint32_t>(member)));
 }
 
-Hindrance Visits::execute(const Packet& request, const Payload& data, Packet& answer,
-                          Payload& answer_data) {
+Hindrance Visits::execute(const Errand& errand, Packet& answer, Payload& answer_data) {
+  const Packet& request = errand.request;
   buffer_.resize(kLongestRun);
   const ExhibitName name = name_of_responder(request.dlid, request.destination_qp);
   Visit visit(exposure_, static_cast<uint32_t>(network_.destination_of(request)), name,
               is_atomic(request.kind),
               [this](uint32_t member) { return network_.fabric.is_alive(MemberId{member}); });
   if (visit.obstacle() != Visit::Obstacle::None) return hindrance_of(visit.obstacle());
-  VisitingResponder responder(visit, *network_.local_port(request.source_lid), request, buffer_);
-  if (!responder.execute(name, data)) return responder.hindrance();
+  VisitingResponder responder(visit, *network_.local_port(request.source_lid), errand, buffer_);
+  if (!responder.execute(name)) return responder.hindrance();
   answer = responder.answer();
   answer_data = Payload(responder.answer_data());
   return Hindrance::None;
@@ -87,7 +87,7 @@ const char* Visits::explain_once(Hindrance hindrance) {
       return "this process may not reach its memory, which takes the right to trace it; see "
              "kernel.yama.ptrace_scope and CAP_SYS_PTRACE";
     case Hindrance::Busy:
-      return "its device was in the middle of a request or a command, or has faults injected";
+      return "its device was in the middle of a request or a command, or a fault or a rate limit has to see the request";
     case Hindrance::NeedsReceive: return "only its own device can complete a receive";
     case Hindrance::OtherService: return "only reliable connections reach a stopped process";
     default:

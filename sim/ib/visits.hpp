@@ -33,6 +33,20 @@ class Visits final : Job {
     Count
   };
 
+  enum class Purpose : uint8_t {
+    /// Only sets the epoch, if the request could be executed.
+    TakeOver,
+    Execute,
+  };
+
+  struct Errand {
+    Purpose purpose;
+    const Packet& request;
+    const Payload& data;
+    /// How many packets from the request's on have ever been sent.
+    uint64_t sent;
+  };
+
   Visits(Exposure& exposure, Network& network, Scheduler& scheduler, WriteLog& writes);
   ~Visits();
 
@@ -50,10 +64,9 @@ class Visits final : Job {
   void watch(Requester& requester);
   /// None if that member is stopped.
   Hindrance look_at(MemberId member) const;
-  /// Executes the first packets of `request`. With no hindrance, `answer` and `answer_data` are
-  /// what the responder would have sent, and hold until the next call.
-  Hindrance execute(const Packet& request, const Payload& data, Packet& answer,
-                    Payload& answer_data);
+  /// With no hindrance, `answer` and `answer_data` are what the responder would have sent first, and
+  /// hold until the next call.
+  Hindrance execute(const Errand& errand, Packet& answer, Payload& answer_data);
   /// Null if that has been told before.
   const char* explain_once(Hindrance hindrance);
 

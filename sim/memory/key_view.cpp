@@ -20,6 +20,7 @@ std::optional<KeyView> view_of(const MemoryKey& key) {
                .iova = key.iova,
                .length = key.length,
                .target = key.target,
+ .is_window = key.is_window(),
                .disturbance = key.pin ? key.pin->disturbance() : nullptr};
   if (key.kind == MemoryKey::Kind::Region) {
     const bool is_readable = context == nullptr || context->local_read;
@@ -50,7 +51,7 @@ std::optional<uintptr_t> resolve_in(Visit& visit, uint16_t lid, const KeyUser& u
     KeyView view{};
     if (visit.find(name_of_key(lid, use.key), view) == 0 || view.key != use.key ||
         view.pd != user.pd || (view.qp != kAnyQp && view.qp != user.qp) ||
-        (view.access & use.right) != use.right ||
+        (view.access & use.right) != use.right || (view.is_window && !use.is_remote()) ||
         !fits(use.address - view.iova, use.length, view.length)) {
       break;
     }

@@ -22,6 +22,7 @@ struct KeyView {
   /// Where `iova` lies: in `next_key`, or if that is 0 in the process.
   uint64_t target;
   uint32_t next_key;
+  bool is_window;
   /// Pin::disturbance, or null.
   const void* disturbance;
 };

@@ -28,7 +28,7 @@ class Stopped : public DeviceTest {
     expect_note("peer-stopped", words);
   }
 };
-HCASIM_TEST_ON(Stopped, {kConnectX6}, {kConnectX3, Path::ByHand}, {kEthernetX6, Path::ByHand});
+HCASIM_TEST_ON(Stopped, {kConnectX6}, {kEthernetX3, Path::ByHand});
 
 uint64_t hardware_counter(std::string_view device, const char* name) {
   uint64_t value = 0;
@@ -227,6 +227,17 @@ TEST_P(Stopped, GetsOnlyWhatItsKeysAndItsQpAllow) {
   hcasim_clear_reports();
 }
 
+TEST_P(Stopped, AWrongPsnStillRunsOutOfRetries) {
+  Child peer = passive_peer(device(), {}, {.receive_psn = kImpatient.send_psn + 100});
+  Connected endpoint(peer, device(), options(), {.retry_count = 0});
+  peer.stop();
+  endpoint.post(Request::write(endpoint.buffer.sge(0, 8), endpoint.peer.buffer));
+  await_note("only its own device can refuse a request");
+  peer.resume();
+  EXPECT_TRUE(has_status(endpoint.next_send(), IBV_WC_RETRY_EXC_ERR));
+  hcasim_clear_reports();
+}
+
 /// As Yama would, for the threads that are made from now on too.
 void forbid_reaching_others() {
   std::array<sock_filter, 4> filter{{BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
@@ -264,7 +275,7 @@ TEST_P(Stopped, NothingIsLostOrDoubledWhereverItStopsAndResumes) {
   constexpr uint64_t kDepth = 4;
   constexpr int kStops = 60;
   Child peer = passive_peer(device(), kLarge);
-  Connected endpoint(peer, device(), options(kLarge));
+  Connected endpoint(peer, device(), options(kLarge), {.retry_count = 0});
   Buffer& local = endpoint.buffer;
   const Remote remote = endpoint.peer.buffer;
 
