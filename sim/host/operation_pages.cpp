@@ -15,8 +15,8 @@
 #include <rdma/mlx5-abi.h>
 
 #include "sim/base/bytes.hpp"
-#include "sim/host/fault_guard.hpp"
 #include "sim/host/exposure.hpp"
+#include "sim/host/fault_guard.hpp"
 #include "sim/host/host_memory.hpp"
 #include "sim/host/store_decoder.hpp"
 #include "sim/host/system_call.hpp"

@@ -73,7 +73,8 @@ bool Requester::visit_next(SendWqe& wqe) {
   const uint64_t before = acknowledged_;
   const Visits::Hindrance hindrance = visit(wqe, Visits::Purpose::Execute);
   if (hindrance == Visits::Hindrance::Declined) declined_packet_ = before;
-  return is_visiting_ = hindrance == Visits::Hindrance::None && (acknowledged_ != before || wqe.fault);
+  return is_visiting_ =
+             hindrance == Visits::Hindrance::None && (acknowledged_ != before || wqe.fault);
 }
 
 Visits::Hindrance Requester::visit(SendWqe& wqe, Visits::Purpose purpose) {
@@ -103,9 +104,10 @@ Visits::Hindrance Requester::visit(SendWqe& wqe, Visits::Purpose purpose) {
 
   Packet answer;
   Payload answer_data;
-  const Visits::Hindrance hindrance =
-      qp_.transport().visits->execute({purpose, request, data, sent_ - acknowledged_}, answer, answer_data);
-  if (hindrance != Visits::Hindrance::None || purpose == Visits::Purpose::TakeOver) return hindrance;
+  const Visits::Hindrance hindrance = qp_.transport().visits->execute(
+      {purpose, request, data, sent_ - acknowledged_}, answer, answer_data);
+  if (hindrance != Visits::Hindrance::None || purpose == Visits::Purpose::TakeOver)
+    return hindrance;
   qp_.check_use(data, &wqe);
   start(wqe);
   sent_ = std::max(sent_, end);

@@ -47,9 +47,10 @@ bool VisitingResponder::prepare() {
 bool VisitingResponder::passes_ports() const {
   uint8_t is_up = 0;
   uint32_t mtu = 0;
-  if (!port_.is_up || !visit_.read(is_up, view_.is_port_up) || is_up == 0 || !is_port_up(port_.network, request_.dlid) ||
-      !visit_.read(mtu, view_.port_mtu) || request_.has(Packet::kInvalidPkey) ||
-      view_.answer.service != request_.service || view_.answer.mtu_log2 != request_.mtu_log2) {
+  if (!port_.is_up || !visit_.read(is_up, view_.is_port_up) || is_up == 0 ||
+      !is_port_up(port_.network, request_.dlid) || !visit_.read(mtu, view_.port_mtu) ||
+      request_.has(Packet::kInvalidPkey) || view_.answer.service != request_.service ||
+      view_.answer.mtu_log2 != request_.mtu_log2) {
     return false;
   }
   return !port_.identity.is_ethernet() ||

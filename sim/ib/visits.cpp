@@ -87,7 +87,8 @@ const char* Visits::explain_once(Hindrance hindrance) {
       return "this process may not reach its memory, which takes the right to trace it; see "
              "kernel.yama.ptrace_scope and CAP_SYS_PTRACE";
     case Hindrance::Busy:
-      return "its device was in the middle of a request or a command, or a fault or a rate limit has to see the request";
+      return "its device was in the middle of a request or a command, or a fault or a rate limit "
+             "has to see the request";
     case Hindrance::NeedsReceive: return "only its own device can complete a receive";
     case Hindrance::OtherService: return "only reliable connections reach a stopped process";
     default:

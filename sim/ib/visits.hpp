@@ -64,8 +64,8 @@ class Visits final : Job {
   void watch(Requester& requester);
   /// None if that member is stopped.
   Hindrance look_at(MemberId member) const;
-  /// With no hindrance, `answer` and `answer_data` are what the responder would have sent first, and
-  /// hold until the next call.
+  /// With no hindrance, `answer` and `answer_data` are what the responder would have sent first,
+  /// and hold until the next call.
   Hindrance execute(const Errand& errand, Packet& answer, Payload& answer_data);
   /// Null if that has been told before.
   const char* explain_once(Hindrance hindrance);

@@ -20,7 +20,7 @@ std::optional<KeyView> view_of(const MemoryKey& key) {
                .iova = key.iova,
                .length = key.length,
                .target = key.target,
- .is_window = key.is_window(),
+               .is_window = key.is_window(),
                .disturbance = key.pin ? key.pin->disturbance() : nullptr};
   if (key.kind == MemoryKey::Kind::Region) {
     const bool is_readable = context == nullptr || context->local_read;
