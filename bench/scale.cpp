@@ -1,5 +1,7 @@
 #include <malloc.h>
 
+#include <algorithm>
+#include <array>
 #include <chrono>
 #include <ctime>
 #include <thread>
@@ -84,9 +86,16 @@ Measure arming_cqs(std::string_view device, size_t count) {
       }
     };
     grow_to(count);
-    const Clock::time_point start = Clock::now();
-    grow_to(count + kTimed);
-    return seconds_since(start) / kTimed;
+    // One round is short enough to lie within a spell of checks, or a slow one of the machine.
+    std::array<double, 21> rounds{};
+    for (double& seconds : rounds) {
+      const Clock::time_point start = Clock::now();
+      grow_to(count + kTimed);
+      seconds = seconds_since(start) / kTimed;
+      cqs.resize(count);
+    }
+    std::ranges::sort(rounds);
+    return rounds[rounds.size() / 2];
   };
   return figure_of(fmt::format("{}/arm_cq_{}", device, count), 3, take);
 }
