@@ -97,7 +97,7 @@ Measure arming_cqs(std::string_view device, size_t count) {
     std::ranges::sort(rounds);
     return rounds[rounds.size() / 2];
   };
-  return figure_of(fmt::format("{}/arm_cq_{}", device, count), 3, take);
+  return figure_of(fmt::format("{}/arm_cq_{}", device, count), 7, take);
 }
 
 Measure idle_load(std::string_view device, size_t qps) {
