@@ -1,5 +1,6 @@
 // The direct verbs that make queues. They go through no table that could be wrapped, and are hooked
-// only to explain what the provider refuses. Also those that set the allocator of rings.
+// only to explain what the provider refuses. Also those that set the allocator of rings, and the
+// one that gives out the core clock.
 
 #include <infiniband/mlx4dv.h>
 #include <infiniband/mlx5dv.h>
@@ -97,6 +98,17 @@ HCASIM_HOOK ibv_wq* mlx5dv_create_wq(ibv_context* context, ibv_wq_init_attr* wq_
 HCASIM_HOOK ibv_qp* mlx4dv_create_qp(ibv_context* context, ibv_qp_init_attr_ex* attr,
                                      mlx4dv_qp_init_attr* mlx4_qp_attr) {
   return create<ibv_qp>(kLibmlx4, __func__, kCreateQp, context, attr, mlx4_qp_attr, *attr);
+}
+
+HCASIM_HOOK int mlx5dv_query_device(ibv_context* ctx_in, mlx5dv_context* attrs_out) {
+  auto* const real =
+      reinterpret_cast<decltype(&mlx5dv_query_device)>(find_in_provider(kLibmlx5, __func__));
+  if (real == nullptr) return EOPNOTSUPP;
+  const int status = real(ctx_in, attrs_out);
+  if (status == 0 && (attrs_out->comp_mask & MLX5DV_CONTEXT_MASK_HCA_CORE_CLOCK) != 0) {
+    note_clock_reader(ctx_in);
+  }
+  return status;
 }
 
 HCASIM_HOOK int mlx5dv_set_context_attr(ibv_context* context, mlx5dv_set_ctx_attr_type type,

@@ -54,10 +54,7 @@ using Words = std::array<long, 6>;
     case SYS_rt_sigaction:
       return integer(0) == SIGSEGV && words[1] != 0 ? with_doubt(call()) : call();
     case SYS_rt_sigprocmask: {
-      const SignalBits hidden =
-          thread_mask.was_set_past_hooks ? thread_mask.hidden_under(real_mask()) : 0;
       const long result = call();
-      if (result == 0 && words[2] != 0) *static_cast<SignalBits*>(pointer(2)) |= hidden;
       return words[1] != 0 && (real_mask() & kFaultSignals) != 0 ? with_doubt(result) : result;
     }
     default: return call();

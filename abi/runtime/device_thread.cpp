@@ -145,7 +145,7 @@ std::optional<Nanos> DeviceThread::serve(bool may_spin) {
   // A packet must not find its port as it was that long ago.
   if (std::exchange(doze_, {}) > kLongestNap) runtime_.follow_interfaces();
   if (must_catch_up_) {
-    engine.notice_doorbells();
+    runtime_.notice_all_doorbells();
     runtime_.settle();
     must_catch_up_ = false;
   }
@@ -179,7 +179,7 @@ std::optional<Nanos> DeviceThread::serve(bool may_spin) {
 Nanos DeviceThread::choose_nap(Nanos now, bool may_doze) {
   const Nanos undisturbed = now - std::max(last_work_, roused_at_);
   is_dozing_ = may_doze && undisturbed >= kShortestDoze && runtime_.announces_all_work();
-  if (is_dozing_) return doze_ = std::min(undisturbed, kLongestDoze);
+  if (is_dozing_) return doze_ = std::min(undisturbed, has_clock_reader_ ? kLongestNap : kLongestDoze);
   // The next step polls what was stored before these traps.
   if (may_doze && undisturbed >= kIdleTimeToTrap) runtime_.engine_.uars.trap_more(now);
   return std::min((now - last_work_) / kIdleTimePerNap, kLongestNap);

@@ -35,6 +35,8 @@ class DeviceThread {
   void rouse() {
     if (is_dozing_) end_doze();
   }
+  /// Likewise. The program has the address of a core clock, which has to keep moving.
+  void note_clock_reader() { has_clock_reader_ = true; }
   /// Has the thread serve all that has been rung, and waits for that, though not for long. It is
   /// async-signal-safe.
   void await_catching_up();
@@ -57,7 +59,8 @@ class DeviceThread {
   std::atomic<bool> must_catch_up_{false};
   Nanos spin_limit_{};
   Nanos last_work_{};
-  // These two are under the engine's lock.
+  // These three are under the engine's lock.
+  bool has_clock_reader_ = false;
   bool is_dozing_ = false;
   Nanos roused_at_{};
   /// How long it last meant to doze, or zero after a nap.

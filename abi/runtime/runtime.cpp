@@ -75,7 +75,7 @@ bool Runtime::stop(void (*then)(Simulator&)) {
   const std::unique_lock lock(lock_, 1s);
   if (!lock) return false;
   // All of them, however many QPs share a page.
-  engine_.notice_doorbells();
+  notice_all_doorbells();
   engine_.note_exit(gettid());
   settle();
   traps_.stop();
@@ -141,6 +141,12 @@ void Runtime::Session::await_control_path(int waits) {
   runtime_.control_latency_.note_wait(read_host_clock() - start);
 }
 
+void Runtime::notice_all_doorbells() {
+  traps_.tell_of_lifts();
+  engine_.uars.stir_all();
+  engine_.notice_doorbells();
+}
+
 void Runtime::settle() {
   if (mode_ == Mode::Manual) return engine_.notice_doorbells();
   traps_.tell_of_lifts();
@@ -187,14 +193,14 @@ void Runtime::await_reply() {
 }
 
 bool Runtime::assist(Visit visit) noexcept {
-  // A thread that blocks SIGSEGV would be killed by a fault that we could otherwise survive.
-  if (ReentrancyGuard::is_held() || !sim::admit_fault_signals()) return false;
+  if (ReentrancyGuard::is_held()) return false;
   if (visit == Visit::PolledInVain) thread_.note_poll();
   if (visit == Visit::Armed) thread_.note_end_of_polling();
 
   const ReentrancyGuard reentrancy_guard;
   bool worked = false;
   if (const std::unique_lock lock(lock_, std::try_to_lock); lock) {
+    const sim::FaultSignalsOnDemand signals;
     try {
       const uint64_t waits = engine_.checks.lateness.waits();
       thread_.rouse();

@@ -112,6 +112,8 @@ class Runtime {
   }
   /// Lets the engine trap stores, unless the user has ruled that out.
   void start_trapping();
+  /// Before the process ends.
+  void notice_all_doorbells();
   void settle();
   void await_reply();
   void note_visit() {

@@ -16,6 +16,7 @@
 
 extern "C" {
 [[gnu::weak]] void __tsan_acquire(void*);
+[[gnu::weak]] void __tsan_release(void*);
 [[gnu::weak]] const char* __tsan_default_options();
 /// Marks the runtimes of GCC 12 and Clang 14 on. Older ones hold their locks while fork's handlers
 /// run, so that no thread can end or start there.
@@ -75,6 +76,14 @@ void restore_thread_in_parent() noexcept {
 
 void note_threads_in_child() noexcept {
   threads_were_left_behind |= fork_in_progress.leaves_threads_behind;
+}
+
+void note_release(void* address) noexcept {
+  if (__tsan_release != nullptr) __tsan_release(address);
+}
+
+void note_acquire(void* address) noexcept {
+  if (__tsan_acquire != nullptr) __tsan_acquire(address);
 }
 
 Status check_that_thread_may_start() {

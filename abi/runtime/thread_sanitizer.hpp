@@ -14,6 +14,11 @@ void hide_thread_from_fork(DeviceThread* thread) noexcept;
 void restore_thread_in_parent() noexcept;
 void note_threads_in_child() noexcept;
 
+/// The sanitizer sees our allocations and our calls of libc, but not the atomic at `address` by
+/// which one thread hands memory to another. These go before its store, and after its load.
+void note_release(void* address) noexcept;
+void note_acquire(void* address) noexcept;
+
 /// Fails if the sanitizer would end this process for starting a thread.
 Status check_that_thread_may_start();
 

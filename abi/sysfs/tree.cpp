@@ -10,6 +10,7 @@
 
 #include "abi/process/process.hpp"
 #include "abi/runtime/machine.hpp"
+#include "abi/runtime/thread_sanitizer.hpp"
 #include "abi/sysfs/port_record.hpp"
 #include "abi/sysfs/tree_writer.hpp"
 #include "sim/base/text.hpp"
@@ -83,12 +84,16 @@ Result<Tree*> Tree::get() {
   // A child of vfork lives only until it runs a program, so it can do with its parent's.
   if (Tree* const tree = current.load(); tree != nullptr && in_borrowed_memory()) return tree;
   HCASIM_TRY(machine, Machine::get());
-  if (Tree* const tree = current.load(); tree != nullptr && &tree->machine_ == machine) return tree;
+  if (Tree* const tree = current.load(); tree != nullptr && &tree->machine_ == machine) {
+    note_acquire(&current);
+    return tree;
+  }
 
   const ReentrancyGuard reentrancy_guard;
   std::string root = root_for(*machine);
   HCASIM_CHECK(told_once(make_root(*machine, root), root));
   auto* const tree = new Tree(*machine, std::move(root));
+  note_release(&current);
   while (!current.compare_exchange_weak(tree->replaced_, tree)) {
   }
   return tree;
@@ -96,9 +101,13 @@ Result<Tree*> Tree::get() {
 
 const TreeLayout& Tree::ports() {
   const TreeLayout* known = ports_.load();
-  if (known != nullptr) return *known;
-  auto made = std::make_unique<const TreeLayout>(describe_ports(machine_.adapters()));
-  return ports_.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
+  if (known == nullptr) {
+    auto made = std::make_unique<const TreeLayout>(describe_ports(machine_.adapters()));
+    note_release(&ports_);
+    if (ports_.compare_exchange_strong(known, made.get())) return *made.release();
+  }
+  note_acquire(&ports_);
+  return *known;
 }
 
 std::optional<Tree::Found> Tree::find(std::string_view path) {

@@ -231,4 +231,13 @@ void Provider::adopt(const Context& ours) const {
   if (set_context_attr != nullptr) offer_ring_allocator(ours, &context->context);
 }
 
+void note_clock_reader(ibv_context* context) {
+  try_to_enter([&] {
+    const std::shared_ptr<Context> ours = our_side_of(context);
+    if (!ours) return;
+    const Runtime::Session session(ours->runtime(), std::defer_lock);
+    ours->runtime().thread().note_clock_reader();
+  });
+}
+
 }  // namespace hcasim::abi

@@ -22,6 +22,9 @@ struct Provider {
 /// Null in a forked child.
 std::shared_ptr<Context> our_side_of(ibv_context* context);
 
+/// The program has been given the address of the context's core clock.
+void note_clock_reader(ibv_context* context);
+
 /// Has the provider put the rings and doorbell records of `context` in shared memory, unless the
 /// program has chosen their memory itself.
 void offer_ring_allocator(const Context& ours, ibv_context* context);

@@ -25,6 +25,7 @@ constexpr SignalBits kSynchronousSignals = kFaultSignals | bit_of_signal(SIGILL)
                                            bit_of_signal(SIGSYS);
 
 [[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* landing = nullptr;
+[[gnu::tls_model("initial-exec")]] thread_local bool unblocks_on_demand = false;
 
 /// Between the early handler and the device's, a library such as UCX may install its own past our
 /// hooks, and then call the one that it replaced. So each has its own idea of what comes next.
@@ -66,7 +67,6 @@ void keep_pending(int signal, siginfo_t* info, ucontext_t& context) {
   change_real_mask(SIG_BLOCK, bit_of_signal(signal));
   sigaddset(&context.uc_sigmask, signal);
   thread_mask.faults = ThreadMask::Faults::Unknown;
-  thread_mask.blocks_on_purpose = true;
   ProgramPages::doubt_signals();
   send_again(signal, info);
 }
@@ -83,7 +83,6 @@ void call_program(int signal, const struct sigaction& action, siginfo_t* info,
   }
   thread_mask.faults = ThreadMask::Faults::Unknown;
   const ThreadMask before = thread_mask;
-  thread_mask.blocks_on_purpose = true;
   change_real_mask(SIG_SETMASK, mask);
   if (action.sa_flags & SA_SIGINFO) {
     action.sa_sigaction(signal, info, context);
@@ -188,7 +187,7 @@ bool redirect_sigaction(int signal, const struct sigaction* wanted, struct sigac
   return true;
 }
 
-bool run_guarded(void (*body)(void*), void* argument) {
+static bool run_with_landing(void (*body)(void*), void* argument) {
   sigjmp_buf here;
   // A trapped store in a signal handler may have interrupted another guarded access.
   sigjmp_buf* const outer = landing;
@@ -204,18 +203,17 @@ bool run_guarded(void (*body)(void*), void* argument) {
   return true;
 }
 
-bool admit_fault_signals() {
-  if (!fault_signals_blocked()) return true;
-  if (thread_mask.blocks_on_purpose) return false;
-  // Without a witness, they would stay hidden after the thread has unblocked them in the same way.
-  if (ThreadMask::showing(real_mask()).witness == 0) {
-    thread_mask.blocks_on_purpose = true;
-    return false;
-  }
-  adopt_real_mask();
-  thread_mask.was_set_past_hooks = true;
-  return !fault_signals_blocked();
+bool run_guarded(void (*body)(void*), void* argument) {
+  if (!unblocks_on_demand) return run_with_landing(body, argument);
+  const SignalBits blocked = change_real_mask(SIG_UNBLOCK, kFaultSignals) & kFaultSignals;
+  const bool is_done = run_with_landing(body, argument);
+  change_real_mask(SIG_BLOCK, blocked);
+  return is_done;
 }
+
+FaultSignalsOnDemand::FaultSignalsOnDemand() { unblocks_on_demand = fault_signals_blocked(); }
+
+FaultSignalsOnDemand::~FaultSignalsOnDemand() { unblocks_on_demand = false; }
 
 FaultSignalsUnblocked::FaultSignalsUnblocked()
     : were_blocked_(change_real_mask(SIG_UNBLOCK, kFaultSignals) & kFaultSignals) {}

@@ -36,10 +36,6 @@ bool guarded(Body body) {
   return run_guarded([](void* argument) { (*static_cast<Body*>(argument))(); }, &body);
 }
 
-/// Whether the guard works in this thread. One that has blocked the signals past our hooks, along
-/// with others, has them hidden from now on.
-bool admit_fault_signals();
-
 /// Lets the guard work for a while in a thread that has blocked its signals past our hooks.
 class FaultSignalsUnblocked {
  public:
@@ -50,6 +46,16 @@ class FaultSignalsUnblocked {
 
  private:
   SignalBits were_blocked_;
+};
+
+/// The same for just the time of each guarded access, which costs nothing where there is none. It
+/// needs the engine's lock, or a survey of the threads could take this one for unblocked.
+class FaultSignalsOnDemand {
+ public:
+  FaultSignalsOnDemand();
+  ~FaultSignalsOnDemand();
+  FaultSignalsOnDemand(const FaultSignalsOnDemand&) = delete;
+  FaultSignalsOnDemand& operator=(const FaultSignalsOnDemand&) = delete;
 };
 
 }  // namespace hcasim::sim

@@ -37,10 +37,6 @@ struct ThreadMask {
 
   enum class Faults : uint8_t { Unknown, Blocked, Allowed };
   Faults faults = Faults::Unknown;
-  /// If one is really blocked, it must stay so, as while it is pending or the program handles it.
-  bool blocks_on_purpose = false;
-  /// The thread blocked `hidden` by a system call of its own, and may read it back that way.
-  bool was_set_past_hooks = false;
 
   /// Of a thread that is to read back `mask`.
   static ThreadMask showing(SignalBits mask);

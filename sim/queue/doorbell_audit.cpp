@@ -31,13 +31,13 @@ DoorbellAudit::DoorbellAudit(Uar& uar, QueueSet& set) : uar_(uar), set_(set) {
   if (std::count(traps_.begin(), traps_.end(), nullptr) > 0) traps_.clear();
 }
 
-void DoorbellAudit::arm(bool is_unused) {
+void DoorbellAudit::arm(bool is_unused, bool is_charged) {
   if (traps_.empty()) return;
   is_armed_ = true;
   was_in_use_ = !is_unused;
   for (const auto& trap : traps_) {
     if (!trap->arm()) return on_lifted();
-    set_.budget.doorbells.spend(CheckBudget::kProtectionCost);
+    if (is_charged) set_.budget.doorbells.spend(CheckBudget::kProtectionCost);
   }
 }
 

@@ -22,7 +22,7 @@ class DoorbellAudit final : public ListHook<DoorbellAudit>, StoreListener {
 
   bool is_armed() const { return is_armed_; }
   /// Unless the UAR `is_unused`, threads may be in the middle of ringing.
-  void arm(bool is_unused);
+  void arm(bool is_unused, bool is_charged);
   void lift() { on_lifted(); }
   /// A thread has stored a part of a doorbell.
   bool awaits_rest() const;

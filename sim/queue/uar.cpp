@@ -95,18 +95,18 @@ bool Uar::must_stay_trapped() const {
 }
 
 void Uar::trap(bool is_at_rest) {
-  if (set_.budget.doorbells.is_open() || must_stay_trapped()) arm_audit(is_at_rest);
+  if (set_.budget.doorbells.is_open() || must_stay_trapped()) arm_audit(is_at_rest, /*is_charged=*/true);
 }
 
 bool Uar::trap_at_any_cost() {
-  arm_audit(is_unused());
+  arm_audit(is_unused(), /*is_charged=*/false);
   return is_trapped();
 }
 
-void Uar::arm_audit(bool is_at_rest) {
+void Uar::arm_audit(bool is_at_rest, bool is_charged) {
   if (set_.budget.traps == nullptr) return;
   if (!audit_) audit_ = std::make_unique<DoorbellAudit>(*this, set_);
-  if (!audit_->is_armed()) audit_->arm(is_at_rest && is_quiet());
+  if (!audit_->is_armed()) audit_->arm(is_at_rest && is_quiet(), is_charged);
 }
 
 WorkQueues* Uar::find_sender(const std::function<bool(WorkQueues&)>& is_wanted) {

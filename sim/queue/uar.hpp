@@ -112,7 +112,7 @@ class Uar : public ListHook<Uar>, public ListHook<UarPoller> {
   };
 
   bool is_unused() const { return senders_.doorbells + cqs_.doorbells == 0; }
-  void arm_audit(bool is_at_rest);
+  void arm_audit(bool is_at_rest, bool is_charged);
   void add(Users& users, UarUser& user);
   void remove(Users& users, UarUser& user);
   WorkQueues* ring_polled(const Doorbell& doorbell, const void* target);

@@ -24,7 +24,10 @@ void UarPoller::add(Uar& uar) {
 void UarPoller::remove(Uar& uar) {
   stir(uar);
   uar.ListHook<UarPoller>::unlink();
-  if (--count_ != kFewUars) return;
+  if (--count_ == kFewUars) stir_all();
+}
+
+void UarPoller::stir_all() {
   for (Uars* const uars : {&resting_, &sealed_}) {
     while (!uars->empty()) stir(uars->front());
   }

@@ -23,6 +23,7 @@ class UarPoller {
   void remove(Uar& uar);
   /// Makes it busy, if it has been added.
   void stir(Uar& uar);
+  void stir_all();
   size_t resting() const { return resting_count_; }
 
   /// Each returns whether there was anything to do.

@@ -11,7 +11,9 @@
 #include <thread>
 
 #include <hcasim/hcasim.h>
+#include <infiniband/mlx5dv.h>
 
+#include "sim/host/system_call.hpp"
 #include "tests/support/fixture.hpp"
 
 namespace hcasim::test {
@@ -50,6 +52,11 @@ void await_deep_idleness() {
     std::this_thread::sleep_for(100ms);
     return count_naps() - before <= most;
   }));
+}
+
+/// Long enough for it to begin to doze, if it may.
+void await_naps() {
+  EXPECT_TRUE(eventually([goal = count_naps() + 100] { return count_naps() >= goal; }));
 }
 
 Request write_to_itself(Endpoint& end) {
@@ -159,6 +166,21 @@ TEST_P(Crowds, NoArmingIsLostAmongManyCqs) {
   }
 }
 
+TEST(IdleDevice, KeepsMovingACoreClockWhoseAddressTheProgramHas) {
+  const auto context = open_context(kConnectX6);
+  mlx5dv_context attributes{.comp_mask = MLX5DV_CONTEXT_MASK_HCA_CORE_CLOCK};
+  ASSERT_EQ(mlx5dv_query_device(context->get(), &attributes), 0);
+  const std::atomic_ref clock(*static_cast<uint64_t*>(attributes.hca_core_clock));
+  const uint64_t per_millisecond = context->device_attributes().hca_core_clock;
+  await_naps();
+  EXPECT_TRUE(eventually([&] {
+    const uint64_t before = be64toh(clock);
+    std::this_thread::sleep_for(7ms);
+    const uint64_t step = be64toh(clock) - before;
+    return step > 0 && step < 20 * per_millisecond;
+  }));
+}
+
 TEST_P(Crowds, AThreadKeepsTheMaskThatItSetByASystemCall) {
   add(1, context_, Path::Verbs);
   std::jthread([&] {
@@ -170,6 +192,10 @@ TEST_P(Crowds, AThreadKeepsTheMaskThatItSetByASystemCall) {
     };
     const uint64_t at_first = change(SIG_BLOCK, &all);
     const uint64_t blocked = change(SIG_BLOCK, nullptr);
+    EXPECT_TRUE(succeeded(ends_[0].run(write_to_itself(ends_[0]))));
+    // Blocked again where no hook sees it, after a device that trusted the mask would have trapped.
+    await_naps();
+    sim::system_call(SYS_rt_sigprocmask, SIG_BLOCK, &all, nullptr, sizeof all);
     EXPECT_TRUE(succeeded(ends_[0].run(write_to_itself(ends_[0]))));
     EXPECT_EQ(change(SIG_SETMASK, &at_first), blocked);
     EXPECT_EQ(change(SIG_BLOCK, nullptr), at_first);
