@@ -1,4 +1,4 @@
-// Measures the simulator against references in one run. docs/performance.md gives the method.
+// Measures the simulator against references in one run. CONTRIBUTING.md gives the method.
 
 #include <cstdlib>
 #include <iostream>

@@ -101,6 +101,7 @@ bool DeviceThread::run() {
   // A thread's first allocation maps its heap, for which there may be no address space later.
   void* volatile first = ::operator new(1, std::nothrow);
   ::operator delete(first);
+  sim::Exposure::note_device_thread();
   has_started_ = true;
   has_started_.notify_one();
   const ReentrancyGuard reentrancy_guard;
@@ -179,7 +180,8 @@ std::optional<Nanos> DeviceThread::serve(bool may_spin) {
 Nanos DeviceThread::choose_nap(Nanos now, bool may_doze) {
   const Nanos undisturbed = now - std::max(last_work_, roused_at_);
   is_dozing_ = may_doze && undisturbed >= kShortestDoze && runtime_.announces_all_work();
-  if (is_dozing_) return doze_ = std::min(undisturbed, has_clock_reader_ ? kLongestNap : kLongestDoze);
+  if (is_dozing_)
+    return doze_ = std::min(undisturbed, has_clock_reader_ ? kLongestNap : kLongestDoze);
   // The next step polls what was stored before these traps.
   if (may_doze && undisturbed >= kIdleTimeToTrap) runtime_.engine_.uars.trap_more(now);
   return std::min((now - last_work_) / kIdleTimePerNap, kLongestNap);

@@ -111,6 +111,13 @@ uint64_t distance_from_previous_function(uintptr_t address) {
   return start != nullptr ? address - reinterpret_cast<uintptr_t>(start) + 1 : 0;
 }
 
+/// In GCC's unoptimised DWARF 5, binutils 2.40 gives the header's line with the source file's name.
+void mistrust_file_of_inline_verb(sim::SourceFrame& frame) {
+  if (!frame.function.starts_with("ibv_") || frame.file.ends_with(".h")) return;
+  frame.file.clear();
+  frame.line = 0;
+}
+
 bool runs_tests(const sim::SourceFrame& frame) {
   return frame.function.starts_with("testing::Test::Run(") ||
          frame.function.find("testing::internal::Handle") != std::string::npos;
@@ -143,6 +150,8 @@ const SourceFrames& Symbolizer::read(sim::StackId stack) {
   for (const Place& place : places) {
     std::ranges::copy(places_[place.address], std::back_inserter(frames));
   }
+  if (frames.size() > 1 && places.front().is_in_rdma_core())
+    mistrust_file_of_inline_verb(frames[1]);
   frames.erase(std::ranges::find_if(frames, runs_tests), frames.end());
   return stacks_[stack] = std::move(frames);
 }

@@ -304,7 +304,7 @@ constexpr std::array kRules{
          "a WAIT names a CQE by its index from 0, and an unsignaled WQE adds none"),
     note(PeerStopped, "peer-stopped",
          "A request waits for a stopped process, for which a real adapter would answer.",
-         "resume that process; the request then goes on, and has used up no retries"),
+         "resume that process; its device then takes the request, which has used up no retries"),
     note(PageNotInherited, "page-not-inherited",
          "A forked child touches a page that it lacks because a region lies in it.",
          "register whole pages that hold nothing else, or do without ibv_fork_init"),

@@ -60,11 +60,17 @@ Exposure* Exposure::open(VisitBoard& board, uint32_t member) {
   door->state.member = member;
   VisitBoard::Desk& desk = self->desk();
   desk.atomics = 0;
-  desk.process = self->process_;
+  desk.process = desk.thread = self->process_;
   desk.pid_namespace = self->pid_namespace_;
   desk.door = reinterpret_cast<uintptr_t>(door);
   desk.member = member;
   return current_ = self.release();
+}
+
+void Exposure::note_device_thread() {
+  if (const Exposure* const self = current_) {
+    self->desk().thread = static_cast<pid_t>(system_call(SYS_gettid));
+  }
 }
 
 void Exposure::close() {

@@ -49,6 +49,8 @@ class Exposure {
 
   /// It is never destroyed. Null if there is no memory for it.
   static Exposure* open(VisitBoard& board, uint32_t member);
+  /// The calling thread.
+  static void note_device_thread();
   /// Before our seat is vacated. No visit has any effect afterwards.
   static void close();
   /// For a forked child, which has no board.

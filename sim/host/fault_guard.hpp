@@ -48,8 +48,8 @@ class FaultSignalsUnblocked {
   SignalBits were_blocked_;
 };
 
-/// The same for just the time of each guarded access, which costs nothing where there is none. It
-/// needs the engine's lock, or a survey of the threads could take this one for unblocked.
+/// The same for just the time of each guarded access, which costs nothing where there is none. No
+/// survey of the threads may run meanwhile, or it could take this one for unblocked.
 class FaultSignalsOnDemand {
  public:
   FaultSignalsOnDemand();

@@ -12,6 +12,8 @@ extern "C" [[gnu::weak, gnu::visibility("default")]] void* __asan_region_is_pois
 
 namespace hcasim::sim {
 
+class Visit;
+
 /// The first byte of a range that is in the heap, but in no live block.
 struct HeapPoison {
   const std::byte* address;
@@ -24,5 +26,10 @@ struct HeapPoison {
 inline bool has_address_sanitizer() { return __asan_region_is_poisoned != nullptr; }
 /// Only if it has.
 std::optional<HeapPoison> find_heap_poison(std::byte* first, size_t length);
+
+/// Where the sanitizer has a byte for every 8 of the process. 0 without it.
+uintptr_t shadow_offset();
+/// Whether the sanitizer of a visited process, with that offset, allows all of a range.
+bool is_unpoisoned(Visit& visit, uintptr_t offset, uintptr_t first, size_t length);
 
 }  // namespace hcasim::sim

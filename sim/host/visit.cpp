@@ -28,7 +28,7 @@ Visit::Obstacle Visit::look_at(const Exposure& own, uint32_t member) {
   if (desk.pid_namespace == 0 || desk.pid_namespace != own.desk().pid_namespace) {
     return Obstacle::OtherNamespace;
   }
-  const char state = state_of_task(desk.process);
+  const char state = state_of_task(desk.thread);
   return state == 'T' || state == 't' ? Obstacle::None : Obstacle::IsRunning;
 }
 
@@ -50,11 +50,11 @@ Visit::~Visit() {
 
 Visit::Obstacle Visit::enter(uint32_t member, ExhibitName subject, bool is_atomic) {
   const VisitBoard::Desk& theirs = own_.board().desk_of(member);
-  process_ = theirs.process;
+  thread_ = theirs.thread;
   door_ = theirs.door;
   // Before the pass, so that whoever sees that can call the visit off for good.
   VisitBoard::Desk& ours = own_.desk();
-  ours.visited = process_;
+  ours.visited = theirs.process.load();
   ours.visits_for_atomic = is_atomic;
   ours.targets[0].address = door_ + offsetof(Exposure::Door, was_visited);
   ours.targets[0].size = sizeof(Exposure::Door::was_visited);
@@ -87,7 +87,7 @@ bool Visit::take_pass() {
 bool Visit::read(std::span<std::byte> to, uintptr_t from) {
   const iovec local = vector_of(to);
   const iovec remote{reinterpret_cast<void*>(from), to.size()};
-  error_ = system_call(SYS_process_vm_readv, process_, &local, 1, &remote, 1, 0);
+  error_ = system_call(SYS_process_vm_readv, thread_, &local, 1, &remote, 1, 0);
   return error_ == std::ssize(to);
 }
 
@@ -117,9 +117,8 @@ bool Visit::commit(uintptr_t data_at, Bytes data, uintptr_t state_at, Bytes stat
   aim(targets[2], data_at + body, data.size() - body);
   aim(targets[3], state_at, state.size());
   const std::array sources{vector_of(bytes_in(kWasVisited)), vector_of(data), vector_of(state)};
-  return system_call(SYS_process_vm_writev, process_, sources.data(), sources.size(),
-                     targets.data(), targets.size(),
-                     0) == long(sizeof kWasVisited + data.size() + state.size());
+  return system_call(SYS_process_vm_writev, thread_, sources.data(), sources.size(), targets.data(),
+                     targets.size(), 0) == long(sizeof kWasVisited + data.size() + state.size());
 }
 
 }  // namespace hcasim::sim

@@ -51,6 +51,7 @@ class Visit {
   /// Writes `data`, its last word last, and then `state`. If that fails, `state` has not been
   /// written, and some of `data` only if its pages are protected. A kill can come between the two.
   bool commit(uintptr_t data_at, Bytes data, uintptr_t state_at, Bytes state);
+  bool was_called_off() const { return own_.desk().targets[0].address == 0; }
 
  private:
   Obstacle enter(uint32_t member, ExhibitName subject, bool is_atomic);
@@ -58,7 +59,7 @@ class Visit {
   uintptr_t find_entry(ExhibitName name);
 
   Exposure& own_;
-  pid_t process_ = 0;
+  pid_t thread_ = 0;
   uintptr_t door_ = 0;
   VisitBoard::Pass pass_{};
   /// Of the last read.

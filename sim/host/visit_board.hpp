@@ -20,9 +20,11 @@ struct VisitBoard {
   };
 
   struct alignas(64) Desk {
-    /// The member to which the next three belong.
+    /// The member to which the next four belong.
     std::atomic<uint32_t> member;
     std::atomic<pid_t> process;
+    /// That of its device, since the main one may have ended.
+    std::atomic<pid_t> thread;
     /// 0 if the process cannot see itself in /proc.
     std::atomic<uint64_t> pid_namespace;
     /// Its Exposure::Door.

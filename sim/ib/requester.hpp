@@ -148,7 +148,7 @@ class Requester final : Overdue, public ListHook<Visits> {
   /// The oldest one at the last look, and since when it has been.
   uint64_t watched_packet_ = 0;
   Nanos stalled_since_{};
-  /// No visit is tried again for this one.
+  /// Its pages have turned out to be protected, which taking over does not show.
   uint64_t declined_packet_ = 0;
 
   // For reports.

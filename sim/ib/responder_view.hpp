@@ -60,13 +60,17 @@ struct ResponderView {
   uint32_t pd;
   uint64_t xrc_domain;
   uint64_t dc_key;
-  /// IBV_ACCESS_* bits, less those that its other attributes rule out.
+  /// IBV_ACCESS_* bits.
   uint32_t access;
+  /// How many READs and atomics it takes at a time.
+  uint32_t most_fetches;
   bool takes_masked_atomics;
   /// Of the first port of its adapter, which has the keys.
   uint16_t adapter_lid;
   const bool* is_port_up;
   const uint32_t* port_mtu;
+  /// Of its process's AddressSanitizer.
+  uintptr_t shadow_offset;
 
   const ConnectionView* connections;
   uint32_t connection_count;

@@ -1,5 +1,6 @@
 #include "sim/ib/shown_responder.hpp"
 
+#include "sim/host/heap_poison.hpp"
 #include "sim/ib/qp.hpp"
 
 namespace hcasim::sim {
@@ -38,23 +39,25 @@ void ShownResponder::publish() {
   const QpAttributes& attributes = qp_.attributes();
   const Packet answer = qp_.make_packet(PacketKind::Ack);
   const LocalPort& port = qp_.transport().port;
-  const uint32_t answered = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+  const uint32_t reads = attributes.max_responder_reads;
   if (!is_dc()) qp_.responder().describe(connections_.front());
-  exhibit_.show(
-      qp_.transport().visits->exposure(), name_of_responder(answer.source_lid, qp_.number()),
-      {.answer = answer,
-       .grh = answer.grh,
-       .roce = answer.roce,
-       .pd = qp_.config().pd,
-       .xrc_domain = qp_.config().xrc_domain,
-       .dc_key = qp_.options().dc_key,
-       .access = attributes.access & (attributes.max_responder_reads == 0 ? ~answered : ~0U),
-       .takes_masked_atomics = attributes.takes_masked_atomics,
-       .adapter_lid = qp_.set().identity.lid,
-       .is_port_up = &port.is_up,
-       .port_mtu = &port.mtu,
-       .connections = connections_.data(),
-       .connection_count = static_cast<uint32_t>(connections_.size())});
+  exhibit_.show(qp_.transport().visits->exposure(),
+                name_of_responder(answer.source_lid, qp_.number()),
+                {.answer = answer,
+                 .grh = answer.grh,
+                 .roce = answer.roce,
+                 .pd = qp_.config().pd,
+                 .xrc_domain = qp_.config().xrc_domain,
+                 .dc_key = qp_.options().dc_key,
+                 .access = attributes.access,
+                 .most_fetches = reads == 0 ? 0 : std::bit_ceil(reads),
+                 .takes_masked_atomics = attributes.takes_masked_atomics,
+                 .adapter_lid = qp_.set().identity.lid,
+                 .is_port_up = &port.is_up,
+                 .port_mtu = &port.mtu,
+                 .shadow_offset = shadow_offset(),
+                 .connections = connections_.data(),
+                 .connection_count = static_cast<uint32_t>(connections_.size())});
 }
 
 void ShownResponder::follow_visits() {

@@ -18,11 +18,11 @@ void Requester::watch_peer() {
 
 bool Requester::look_at_peer() {
   Network& network = qp_.network();
-  const MemberId peer =
+  const MemberId member =
       wqes_.empty() || !qp_.is_sending() || peer_lacks_receive_ || !network.hints.are_on
           ? MemberId::None
           : network.destination_of(make_request(wqes_.front(), next_));
-  if (peer == MemberId::None || peer == network.fabric.self()) {
+  if (member == MemberId::None || member == network.fabric.self()) {
     ListHook<Visits>::unlink();
     return false;
   }
@@ -39,17 +39,18 @@ bool Requester::look_at_peer() {
 
   using Hindrance = Visits::Hindrance;
   Visits& visits = *qp_.transport().visits;
-  Hindrance hindrance = visits.look_at(peer);
+  Hindrance hindrance = visits.look_at(member);
   if (hindrance == Hindrance::None) hindrance = take_over(*wqe);
   if (hindrance == Hindrance::None) return true;
   // Of a process that we cannot see, only its links tell.
   const bool is_stopped = hindrance == Hindrance::OtherNamespace
-                              ? !silence_ && network.fabric.has_unread(peer)
+                              ? !silence_ && network.fabric.has_unread(member)
                               : hindrance != Hindrance::IsRunning;
   if (!is_stopped) stalled_since_ = now;
-  if (now - stalled_since_ < kLongWaitForProcess || !network.fabric.is_alive(peer)) return false;
+  if (now - stalled_since_ < kLongWaitForProcess || !network.fabric.is_alive(member)) return false;
   if (const char* const cause = visits.explain_once(hindrance)) {
-    qp_.report(broke(Rule::PeerStopped, "the process of its peer is stopped, and {}", cause), wqe);
+    qp_.report(
+        broke(Rule::PeerStopped, "{} is in a process that is stopped, and {}", peer(), cause), wqe);
   }
   return false;
 }
@@ -58,7 +59,7 @@ bool Requester::look_at_peer() {
 // gets the new one before any data, or one that we are killed in the middle of could land twice.
 Visits::Hindrance Requester::take_over(SendWqe& oldest) {
   if (!is_reliable(qp_.service())) return Visits::Hindrance::OtherService;
-  if (declined_packet_ == acknowledged_) return Visits::Hindrance::Declined;
+  if (declined_packet_ == acknowledged_) return Visits::Hindrance::OddMemory;
   if (!oldest.started && !may_start(oldest)) return Visits::Hindrance::Busy;
   const Visits::Hindrance hindrance = visit(oldest, Visits::Purpose::TakeOver);
   if (hindrance != Visits::Hindrance::None) return hindrance;
@@ -72,7 +73,7 @@ Visits::Hindrance Requester::take_over(SendWqe& oldest) {
 bool Requester::visit_next(SendWqe& wqe) {
   const uint64_t before = acknowledged_;
   const Visits::Hindrance hindrance = visit(wqe, Visits::Purpose::Execute);
-  if (hindrance == Visits::Hindrance::Declined) declined_packet_ = before;
+  if (hindrance == Visits::Hindrance::OddMemory) declined_packet_ = before;
   return is_visiting_ =
              hindrance == Visits::Hindrance::None && (acknowledged_ != before || wqe.fault);
 }
@@ -96,16 +97,18 @@ Visits::Hindrance Requester::visit(SendWqe& wqe, Visits::Purpose purpose) {
     // The ordinary way knows what to do about a bad key, and about one that keeps state.
     if (!queue_.buffers_of(wqe, 0).is_plain() ||
         queue_.buffers_of(wqe, 0).map(offset, size, data)) {
-      return Visits::Hindrance::Declined;
+      return Visits::Hindrance::OwnBuffers;
     }
     request.set(Packet::kLast, size == remaining);
     end = acknowledged_ + packets_for(size, request.mtu_log2);
   }
 
+  const uint32_t at_once = std::min<uint32_t>(std::bit_ceil(qp_.attributes().max_requester_reads),
+                                              queue_.rung() - wqe.index);
   Packet answer;
   Payload answer_data;
   const Visits::Hindrance hindrance = qp_.transport().visits->execute(
-      {purpose, request, data, sent_ - acknowledged_}, answer, answer_data);
+      {purpose, request, data, sent_ - acknowledged_, at_once}, answer, answer_data);
   if (hindrance != Visits::Hindrance::None || purpose == Visits::Purpose::TakeOver)
     return hindrance;
   qp_.check_use(data, &wqe);

@@ -1,5 +1,6 @@
 #include "sim/ib/visiting_responder.hpp"
 
+#include "sim/host/heap_poison.hpp"
 #include "sim/net/framing.hpp"
 #include "sim/net/neighbours.hpp"
 #include "sim/queue/srq.hpp"
@@ -8,31 +9,34 @@ namespace hcasim::sim {
 
 bool VisitingResponder::execute(ExhibitName name) {
   if (visit_.find(name, view_) == 0 || !passes_ports() ||
-      !(request_.service == Service::Dc ? is_for_dc_target() : is_connected()) || !find_domain()) {
-    return false;
+      !(request_.service == Service::Dc ? is_for_dc_target() : is_connected())) {
+    return decline(Hindrance::NotConnected);
   }
+  if (!find_domain()) return decline(Hindrance::Relayed);
   const uintptr_t connection_at = find_connection();
-  if (connection_at == 0 || connection_.is_closed) return false;
+  if (connection_at == 0 || connection_.is_closed) return decline(Hindrance::Busy);
 
   connection_.is_ahead = connection_.awaits_epoch = true;
   connection_.epoch = request_.code;
   const ConnectionView before = connection_;
   if (!prepare()) return false;
-  return errand_.purpose == Visits::Purpose::TakeOver
-             ? visit_.commit(0, {}, connection_at, bytes_in(before))
-             : visit_.commit(target_, written_, connection_at, bytes_in(connection_));
+  const bool is_done = errand_.purpose == Visits::Purpose::TakeOver
+                           ? visit_.commit(0, {}, connection_at, bytes_in(before))
+                           : visit_.commit(target_, written_, connection_at, bytes_in(connection_));
+  return is_done || decline(visit_.was_called_off() ? Hindrance::Busy : Hindrance::OddMemory);
 }
 
 bool VisitingResponder::prepare() {
   const Payload& data = errand_.data;
   const int32_t executed = connection_.expected - request_.psn;
-  if (executed < 0 || static_cast<uint64_t>(executed) > errand_.sent) return false;
+  if (executed < 0 || static_cast<uint64_t>(executed) > errand_.sent)
+    return decline(Hindrance::OtherPsn);
   if (request_.kind == PacketKind::ReadRequest) {
     if (!read(executed > 0)) return false;
   } else if (is_atomic(request_.kind)) {
     // Only the responder still knows the answer.
-    if (executed > 0) hindrance_ = Visits::Hindrance::Busy;
-    if (executed > 0 || !apply_atomic()) return false;
+    if (executed > 0) return decline(Hindrance::Busy);
+    if (!apply_atomic()) return false;
   } else if (executed > 0) {
     const auto packets = static_cast<int32_t>(packets_for(data.size(), request_.mtu_log2));
     answer_.psn = request_.psn + (std::min(executed, packets) - 1);
@@ -125,20 +129,26 @@ bool VisitingResponder::find_domain() {
   return true;
 }
 
-std::optional<uintptr_t> VisitingResponder::resolve(const KeyUse& use) {
-  if ((view_.access & use.right) == 0) return std::nullopt;
-  if (use.length == 0) return 0;
-  return resolve_in(visit_, view_.adapter_lid, {view_.pd, request_.destination_qp}, use);
+bool VisitingResponder::aim(const KeyUse& use, uint32_t offset, uint32_t size) {
+  if ((view_.access & use.right) == 0 ||
+      (use.right != IBV_ACCESS_REMOTE_WRITE && errand_.fetches > view_.most_fetches)) {
+    return decline(Hindrance::QpRefuses);
+  }
+  if (use.length == 0) return true;
+  const std::optional<uintptr_t> start =
+      resolve_in(visit_, view_.adapter_lid, {view_.pd, request_.destination_qp}, use);
+  if (!start) return decline(Hindrance::KeyRefuses);
+  target_ = *start + offset;
+  return is_unpoisoned(visit_, view_.shadow_offset, target_, size) || decline(Hindrance::OddMemory);
 }
 
 bool VisitingResponder::write(const Payload& data) {
   const bool is_last = request_.has(Packet::kLast);
   if (request_.kind == PacketKind::Send || request_.extra == Extra::Immediate) {
-    hindrance_ = Visits::Hindrance::NeedsReceive;
-    return false;
+    return decline(Hindrance::NeedsReceive);
   }
   OpenMessage& message = connection_.message;
-  if (request_.has(Packet::kFirst) == connection_.has_message) return false;
+  if (request_.has(Packet::kFirst) == connection_.has_message) return decline(Hindrance::OtherPsn);
   if (!connection_.has_message) {
     message = {.kind = PacketKind::Write,
                .target = {request_.key, request_.transfer.address, request_.transfer.length,
@@ -147,14 +157,14 @@ bool VisitingResponder::write(const Payload& data) {
   const uint64_t end = uint64_t{message.received} + data.size();
   if (message.kind != PacketKind::Write || end > message.target.length ||
       is_last != (end == message.target.length)) {
-    return false;
+    return decline(Hindrance::OtherPsn);
   }
-  const std::optional<uintptr_t> start = resolve(message.target);
+  if (!aim(message.target, message.received, data.size())) return false;
   written_ = buffer_.first(data.size());
-  if (!start || !Payload(written_).copy_from(data)) return false;
+  if (!Payload(written_).copy_from(data)) return decline(Hindrance::OwnBuffers);
 
   const size_t landed = std::min(std::exchange(connection_.landed, 0), data.size());
-  target_ = *start + message.received + landed;
+  target_ += landed;
   written_ = written_.subspan(landed);
   message.received += data.size();
   connection_.has_message = !is_last;
@@ -169,12 +179,13 @@ bool VisitingResponder::read(bool is_duplicate) {
   const uint32_t length = request_.transfer.length;
   const auto packets = static_cast<int32_t>(packets_for(length, request_.mtu_log2));
   if (is_duplicate ? packets > connection_.expected - request_.psn : connection_.has_message) {
-    return false;
+    return decline(Hindrance::OtherPsn);
   }
-  const std::optional<uintptr_t> start =
-      resolve({request_.key, request_.transfer.address, length, IBV_ACCESS_REMOTE_READ});
   const std::span run = buffer_.first(std::min<size_t>(length, buffer_.size()));
-  if (!start || !visit_.read(run, *start)) return false;
+  if (!aim({request_.key, request_.transfer.address, length, IBV_ACCESS_REMOTE_READ}, 0,
+           run.size()))
+    return false;
+  if (!visit_.read(run, target_)) return decline(Hindrance::OddMemory);
 
   if (!is_duplicate) {
     connection_.expected += packets;
@@ -191,22 +202,22 @@ bool VisitingResponder::read(bool is_duplicate) {
 
 bool VisitingResponder::apply_atomic() {
   const uint32_t size = request_.transfer.length;
-  if (connection_.has_message || request_.transfer.address % size != 0 ||
+  if (connection_.has_message) return decline(Hindrance::OtherPsn);
+  if (request_.transfer.address % size != 0 ||
       (request_.atomic.is_masked != 0 && !view_.takes_masked_atomics)) {
-    return false;
+    return decline(Hindrance::QpRefuses);
   }
-  const std::optional<uintptr_t> word =
-      resolve({request_.key, request_.transfer.address, size, IBV_ACCESS_REMOTE_ATOMIC});
+  if (!aim({request_.key, request_.transfer.address, size, IBV_ACCESS_REMOTE_ATOMIC}, 0, size))
+    return false;
   // A word of 4 bytes is the low half of ours.
   static_assert(std::endian::native == std::endian::little);
   const std::span bytes = std::as_writable_bytes(std::span(&word_, 1)).first(size);
-  if (!word || !visit_.read(bytes, *word)) return false;
+  if (!visit_.read(bytes, target_)) return decline(Hindrance::OddMemory);
 
   const AtomicAnswer original = answer_with(word_, size);
   std::ranges::copy(original.bytes, buffer_.begin());
   answer_data_ = buffer_.first(size);
   const uint64_t before = std::exchange(word_, atomic_result(request_, word_));
-  target_ = *word;
   if (word_ != before) written_ = bytes;
   answer_.kind = PacketKind::AtomicAck;
   answer_.psn = request_.psn;

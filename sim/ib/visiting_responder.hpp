@@ -22,6 +22,12 @@ class VisitingResponder {
   Bytes answer_data() const { return answer_data_; }
 
  private:
+  using Hindrance = Visits::Hindrance;
+
+  bool decline(Hindrance hindrance) {
+    hindrance_ = hindrance;
+    return false;
+  }
   /// Works on `connection_`, and changes nothing in the other process.
   bool prepare();
   bool passes_ports() const;
@@ -31,7 +37,8 @@ class VisitingResponder {
   /// Returns its address, or 0.
   uintptr_t find_connection();
   bool find_domain();
-  std::optional<uintptr_t> resolve(const KeyUse& use);
+  /// Sets `target_` to that part of the range, if all of the range may be used.
+  bool aim(const KeyUse& use, uint32_t offset, uint32_t size);
   /// Each returns whether it can be done, and sets what is to be written.
   bool write(const Payload& data);
   bool read(bool is_duplicate);
@@ -46,7 +53,7 @@ class VisitingResponder {
 
   ResponderView view_{};
   ConnectionView connection_{};
-  Visits::Hindrance hindrance_ = Visits::Hindrance::Declined;
+  Hindrance hindrance_ = Hindrance::None;
   uintptr_t target_ = 0;
   Bytes written_;
   uint64_t word_ = 0;

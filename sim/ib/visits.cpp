@@ -82,7 +82,8 @@ const char* Visits::explain_once(Hindrance hindrance) {
   explained_.set(static_cast<size_t>(hindrance));
   switch (hindrance) {
     case Hindrance::OtherNamespace:
-      return "it is in another PID namespace, where its memory cannot be reached (Docker: --pid)";
+      return "it is in another PID namespace (Docker: --pid), or /proc was not mounted for this "
+             "one";
     case Hindrance::NoRight:
       return "this process may not reach its memory, which takes the right to trace it; see "
              "kernel.yama.ptrace_scope and CAP_SYS_PTRACE";
@@ -91,9 +92,19 @@ const char* Visits::explain_once(Hindrance hindrance) {
              "has to see the request";
     case Hindrance::NeedsReceive: return "only its own device can complete a receive";
     case Hindrance::OtherService: return "only reliable connections reach a stopped process";
-    default:
-      return "only its own device can refuse a request, or execute one on memory that is paged on "
-             "demand, protected, unmapped or behind a list of pieces, or relay one";
+    case Hindrance::OwnBuffers: return "this request's own lkey is indirect, or no longer valid";
+    case Hindrance::NotConnected:
+      return "that QP is not ready, is not connected to this one with the same MTU and keys, or "
+             "has its port down";
+    case Hindrance::OtherPsn: return "that QP expects another PSN";
+    case Hindrance::Relayed: return "the SRQ is not one of that process in the target's XRC domain";
+    case Hindrance::QpRefuses:
+      return "that QP's access flags or max_dest_rd_atomic do not allow the request, or it is an "
+             "atomic that is not aligned";
+    case Hindrance::KeyRefuses:
+      return "the rkey does not allow that access to that range, or its memory is paged on demand, "
+             "unmapped or in several pieces";
+    default: return "the memory there is protected, or has been freed";
   }
 }
 

@@ -29,7 +29,13 @@ class Visits final : Job {
     Busy,
     NeedsReceive,
     OtherService,
-    Declined,
+    OwnBuffers,
+    NotConnected,
+    OtherPsn,
+    Relayed,
+    QpRefuses,
+    KeyRefuses,
+    OddMemory,
     Count
   };
 
@@ -45,6 +51,8 @@ class Visits final : Job {
     const Payload& data;
     /// How many packets from the request's on have ever been sent.
     uint64_t sent;
+    /// How many READs and atomics a link could have brought at once.
+    uint32_t fetches;
   };
 
   Visits(Exposure& exposure, Network& network, Scheduler& scheduler, WriteLog& writes);

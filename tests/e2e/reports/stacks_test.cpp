@@ -26,6 +26,13 @@ TEST(Stacks, ShowTheCallerOfAVerbWithWhatIsInlined) {
   }
 }
 
+TEST(Stacks, PutNoInlineVerbInTheProgramsOwnFile) {
+  const std::string report = run(launched({}, {UNOPTIMISED_CULPRIT, "lkey"})).err;
+  EXPECT_THAT(stack(report, "rung by"),
+              AllOf(HasSubstr(" ibv_post_send "), Not(HasSubstr(" ibv_post_send " SOURCE_DIR)),
+                    HasSubstr(kCulpritFile)));
+}
+
 TEST(Stacks, TellApartTwoPathsOfOneDepth) {
   const std::string err = run({LINKED_CULPRIT, "first", "new", "second", "new", "first"}).err;
   std::vector<std::string> callers = between(err, "\n    #3 ", " ");

@@ -109,7 +109,7 @@ TEST_F(StoppedDcTarget, IsNotReachedWithAnotherAccessKey) {
   peer_.stop();
   post(0, 0, Request::fetch_add(local_.sge(0, 8), remote_, 1), kDcAccessKey + 1);
   EXPECT_TRUE(eventually([] { return hcasim_report_count() > 0; }, kDeadline));
-  expect_note("peer-stopped", "only its own device can refuse a request");
+  expect_note("peer-stopped", "is not connected to this one");
   EXPECT_FALSE(poll_once(queues_.send_cq()));
   peer_.resume();
   EXPECT_EQ(final_count(), 0U);

@@ -212,7 +212,11 @@ TEST_P(Stopped, GetsOnlyWhatItsKeysAndItsQpAllow) {
   peer.stop();
   for (int kind = 0; kind < kCases; ++kind) endpoints[kind].post(writes[kind]);
   EXPECT_TRUE(succeeded(endpoints[kWindow].next_send()));
-  await_note("only its own device can refuse a request");
+  EXPECT_TRUE(eventually([] { return hcasim_report_count() >= 2; }, kDeadline));
+  EXPECT_THAT(gtest::reports(),
+              testing::UnorderedElementsAre(
+                  gtest::Broke("peer-stopped", "the rkey does not allow that access"),
+                  gtest::Broke("peer-stopped", "that QP's access flags")));
   for (Endpoint& endpoint : endpoints) EXPECT_FALSE(endpoint.poll_send());
 
   peer.resume();
@@ -232,10 +236,34 @@ TEST_P(Stopped, AWrongPsnStillRunsOutOfRetries) {
   Connected endpoint(peer, device(), options(), {.retry_count = 0});
   peer.stop();
   endpoint.post(Request::write(endpoint.buffer.sge(0, 8), endpoint.peer.buffer));
-  await_note("only its own device can refuse a request");
+  await_note("that QP expects another PSN");
   peer.resume();
   EXPECT_TRUE(has_status(endpoint.next_send(), IBV_WC_RETRY_EXC_ERR));
   hcasim_clear_reports();
+}
+
+TEST_P(Stopped, MoreReadsThanItTakesAreLeftToItsDevice) {
+  Child peer = passive_peer(device(), {}, {.max_dest_rd_atomic = 1});
+  Connected endpoint(peer, device(), options());
+  peer.stop();
+  for (int i = 0; i < 16; ++i)
+    endpoint.post(Request::read(endpoint.buffer.sge(), endpoint.peer.buffer));
+  await_note("max_dest_rd_atomic");
+}
+
+TEST_P(Stopped, IsReachedAfterItsMainThreadHasEnded) {
+  Child peer([](Channel& test) {
+    static const Connected endpoint(test, device());
+    std::thread(idle).detach();
+    syscall(SYS_exit, 0);
+  });
+  Connected endpoint(peer, device(), options());
+  ASSERT_TRUE(eventually([&] {
+    return read_file("/proc/" + std::to_string(peer.pid()) + "/status").find("(zombie)") !=
+           std::string::npos;
+  }));
+  peer.stop();
+  EXPECT_TRUE(endpoint.reaches_peer(1));
 }
 
 /// As Yama would, for the threads that are made from now on too.

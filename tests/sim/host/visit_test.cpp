@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "sim/host/heap_poison.hpp"
 #include "tests/process/process.hpp"
 #include "tests/sim/fabric/child.hpp"
 
@@ -90,6 +91,23 @@ TEST_F(Visiting, ReachesOnlyAProcessThatIsStopped) {
   owner.notify();
   owner.meet();
   EXPECT_EQ(final_sum(owner), 4U);
+}
+
+TEST_F(Visiting, ReadsTheShadowOfASanitizer) {
+  // Of the addresses from 80 on: 16 good bytes, 3 more, and a freed block.
+  static std::array<int8_t, 4> shadow{0, 0, 3, -3};
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(shadow.data()) - 10;
+  Child owner = start_owner([](Channel&, Exhibit<Words>&) {});
+  owner.meet();
+  owner.stop();
+  EXPECT_TRUE(Child([&](Channel&) {
+                Visit visit(*Exposure::open(board_, 2), kOwner, kName, false, {});
+                EXPECT_TRUE(is_unpoisoned(visit, offset, 81, 18));
+                EXPECT_FALSE(is_unpoisoned(visit, offset, 81, 19));
+                EXPECT_FALSE(is_unpoisoned(visit, offset, 96, 9));
+                EXPECT_FALSE(is_unpoisoned(visit, offset, 104, 1));
+                EXPECT_TRUE(is_unpoisoned(visit, 0, 104, 1));
+              }).succeeds());
 }
 
 TEST_F(Visiting, AVisitorThatStopsHoldsUpNoOwnerAndWritesNothingLate) {
