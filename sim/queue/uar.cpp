@@ -95,7 +95,8 @@ bool Uar::must_stay_trapped() const {
 }
 
 void Uar::trap(bool is_at_rest) {
-  if (set_.budget.doorbells.is_open() || must_stay_trapped()) arm_audit(is_at_rest, /*is_charged=*/true);
+  if (set_.budget.doorbells.is_open() || must_stay_trapped())
+    arm_audit(is_at_rest, /*is_charged=*/true);
 }
 
 bool Uar::trap_at_any_cost() {

@@ -117,6 +117,8 @@ TEST_P(Inspect, AStoppedPeerAndThoseWhoWaitForIt) {
     ASSERT_TRUE(own.reaches_peer(1));
     const pid_t pid = peer.pid();
     peer.stop();
+    // With a good one, the requests would reach it.
+    ++own.peer.buffer.key;
     post(own, Request::read(own.buffer.sge(0, 8), own.peer.buffer));
     EXPECT_TRUE(comes_to_wait_for(own, wait));
     EXPECT_EQ(process(pid).at("stopped"), true);
@@ -126,8 +128,7 @@ TEST_P(Inspect, AStoppedPeerAndThoseWhoWaitForIt) {
     peer.kill();
     EXPECT_EQ(process(pid), nullptr);
   };
-  with_stopped_peer(
-      "ack", [](Connected& own, const Request&) { own.post(Request::write({}, own.peer.buffer)); });
+  with_stopped_peer("ack", [](Connected& own, const Request&) { own.post(Request::send({})); });
   with_stopped_peer("response", [](Connected& own, const Request& read) { own.post(read); });
   with_stopped_peer("link", [](Connected& own, const Request&) {
     own.post(Request::write(own.buffer.sge(), own.peer.buffer));

@@ -15,6 +15,7 @@
 #include "tests/e2e/notes/notes.hpp"
 #include "tests/e2e/processes/peers.hpp"
 #include "tests/e2e/transport/window_requests.hpp"
+#include "tests/process/temp_dir.hpp"
 
 namespace hcasim::test {
 namespace {
