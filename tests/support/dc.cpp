@@ -73,7 +73,7 @@ Owned<ibv_qp> DcQueues::make_initiator(mlx5dv_dci_streams streams) const {
   return qp;
 }
 
-void DcQueues::post(const Request& request, DcRoute route) const {
+void DcQueues::post_along(const Request& request, DcRoute route) const {
   ibv_qp_ex* const qp = ibv_qp_to_qp_ex(route.from);
   mlx5dv_qp_ex* const vendor = mlx5dv_qp_ex_from_ibv_qp_ex(qp);
   const auto [address, rkey] = request.remote;

@@ -36,7 +36,7 @@ class DcQueues {
   Owned<ibv_qp> make_target() const;
   Owned<ibv_qp> make_initiator(mlx5dv_dci_streams streams = {}) const;
   /// A SEND, WRITE, READ or fetch-and-add, signaled.
-  void post(const Request& request, DcRoute route) const;
+  void post_along(const Request& request, DcRoute route) const;
 
  private:
   Owned<ibv_qp> create_dc(ibv_qp_init_attr_ex verbs, mlx5dv_qp_init_attr vendor) const;

@@ -17,7 +17,7 @@ class Dc : public DevxTest, protected DcQueues {
   void post(const Request& request, Route route = {}) const {
     if (route.from == nullptr) route.from = initiator_.get();
     if (route.to == 0) route.to = target_->qp_num;
-    DcQueues::post(request, route);
+    post_along(request, route);
   }
 
   void post_receive(ibv_sge into) const { post_to_srq(srq(), into); }

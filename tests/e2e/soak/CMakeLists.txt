@@ -9,6 +9,8 @@ target_link_libraries(soak_verbs PRIVATE soak_shared hcasim_test_support hcasim_
 pkg_check_modules(dpdk REQUIRED IMPORTED_TARGET libdpdk)
 add_executable(soak_dpdk dpdk_member.cpp)
 target_link_libraries(soak_dpdk PRIVATE soak_shared PkgConfig::dpdk)
+# DPDK's options name another processor than the header was compiled for.
+set_target_properties(soak_dpdk PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 
 add_executable(soak cast.cpp crowd.cpp holdings.cpp soak.cpp)
 target_link_libraries(soak PRIVATE soak_shared hcasim_test_child)

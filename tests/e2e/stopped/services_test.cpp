@@ -69,7 +69,7 @@ class StoppedDcTarget : public testing::Test {
   std::array<Owned<ibv_qp>, 2> initiators_{queues_.make_initiator(), queues_.make_initiator()};
 
   void post(size_t from, size_t to, const Request& request, uint64_t key = kDcAccessKey) const {
-    queues_.post(request, {initiators_[from].get(), targets_[to].number, key});
+    queues_.post_along(request, {initiators_[from].get(), targets_[to].number, key});
   }
   Completion next() const { return wait_for_completion(queues_.send_cq()); }
   uint64_t final_count() {

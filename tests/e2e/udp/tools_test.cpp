@@ -92,8 +92,7 @@ class Tools {
     EXPECT_THAT(exchange.server.err + exchange.client.err, Not(HasSubstr("hcasim: ")));
   }
 
-  Exchange run_pair(const Arguments& server, const Arguments& client, int damaged) {
-    SCOPED_TRACE(testing::PrintToString(client));
+  Exchange try_pair(const Arguments& server, const Arguments& client, int damaged) {
     network_.damage().packets = damaged;
     network_.enter(0);
     const Process serving(joined(joined(network_.launcher(0), {"sh", "-c", kServe, "sh"}), server));
@@ -102,6 +101,21 @@ class Tools {
     Exchange exchange{.client = run(joined(network_.launcher(1), client))};
     exchange.server =
         serving.wait(exchange.client.succeeded() ? kProcessDeadline : std::chrono::seconds(2));
+    return exchange;
+  }
+
+  Exchange run_pair(const Arguments& server, const Arguments& client, int damaged) {
+    SCOPED_TRACE(testing::PrintToString(client));
+    Exchange exchange = try_pair(server, client, damaged);
+    // With -R, perftest's server listens a second time after a handshake. If the last ACK of that
+    // is lost, the client comes too early on any adapter, and release 4.5 crashes as it tries
+    // again.
+    const auto came_too_early = [&] {
+      return is_lossy_ && exchange.client.err.find("EVENT_REJECTED; error: 8") != std::string::npos;
+    };
+    for (int tries = 1; tries < 3 && came_too_early(); ++tries) {
+      exchange = try_pair(server, client, damaged);
+    }
     expect_clean(exchange);
     return exchange;
   }
