@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <cstdarg>
+#include <utility>
 
 #include <rdma/rdma_user_ioctl_cmds.h>
 
@@ -26,6 +27,7 @@
 #include "abi/process/next.hpp"
 #include "abi/process/process.hpp"
 #include "abi/uverbs/passed_descriptors.hpp"
+#include "sim/host/system_call.hpp"
 
 using namespace hcasim::abi;
 
@@ -83,6 +85,23 @@ auto with_netlink_address(uint32_t port, void* address, socklen_t* size, Call ca
   return result;
 }
 
+/// `given` is a copy of `*message`. The kernel gets no room for the name of the local socket, which
+/// qemu-user would write whole, past the end of a sockaddr_nl.
+ssize_t receive_rdma_reply(int descriptor, msghdr* message, msghdr given, int flags) {
+  void* const from = std::exchange(given.msg_name, nullptr);
+  const size_t room = std::min<size_t>(given.msg_namelen, sizeof(sockaddr_nl));
+  const ssize_t result = HCASIM_NEXT(recvmsg)(descriptor, &given, flags);
+  netlink::refill_rdma_socket(descriptor);
+  if (result < 0) return result;
+
+  given.msg_name = from;
+  if (from != nullptr) {
+    if (!hcasim::sim::is_accessible(from, room, true)) return hcasim::sim::with_errno(-EFAULT);
+    show_netlink_port(0, from, room, given.msg_namelen);
+  }
+  return netdev::copy_out(message, given) ? result : hcasim::sim::with_errno(-EFAULT);
+}
+
 std::optional<ssize_t> receive_message(int descriptor, msghdr* message, int flags) {
   const bool is_rdma = netlink::is_rdma_socket(descriptor);
   if (!is_rdma) {
@@ -91,12 +110,9 @@ std::optional<ssize_t> receive_message(int descriptor, msghdr* message, int flag
   }
   const std::optional<msghdr> given = fetch(message);
   if (!given || (!is_rdma && given->msg_name == nullptr)) return std::nullopt;
-  const auto call = [&] { return HCASIM_NEXT(recvmsg)(descriptor, message, flags); };
-  auto* const from = static_cast<sockaddr*>(given->msg_name);
-  if (!is_rdma) return with_ip_address(from, &message->msg_namelen, call);
-  const ssize_t result = with_netlink_address(0, from, &message->msg_namelen, call);
-  netlink::refill_rdma_socket(descriptor);
-  return result;
+  if (is_rdma) return receive_rdma_reply(descriptor, message, *given, flags);
+  return with_ip_address(static_cast<sockaddr*>(given->msg_name), &message->msg_namelen,
+                         [&] { return HCASIM_NEXT(recvmsg)(descriptor, message, flags); });
 }
 
 std::optional<ssize_t> receive_bytes(int descriptor, void* room, size_t size, int flags,

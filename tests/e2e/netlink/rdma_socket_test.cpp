@@ -152,6 +152,24 @@ TEST(RdmaNetlink, GivesEachSocketAPortOfItsOwn) {
   EXPECT_THAT(port_of(second), testing::Not(testing::AnyOf(0, port_of(first))));
 }
 
+TEST(RdmaNetlink, WritesNoMoreOfTheSendersAddressThanThereIsRoomFor) {
+  const Descriptor netlink = open_rdma_netlink();
+  const Datagram request = make_request(RDMA_NLDEV_CMD_SYS_GET, 0);
+  ASSERT_EQ(write(netlink.get(), request.data(), request.size()), request.size());
+  std::array<uint16_t, 32> name{};
+  name.fill(0xffff);
+  msghdr message{.msg_name = name.data(), .msg_namelen = sizeof name[0]};
+  EXPECT_EQ(recvmsg(netlink.get(), &message, MSG_PEEK), 0);
+  EXPECT_EQ(message.msg_flags, MSG_TRUNC);
+  EXPECT_EQ(message.msg_namelen, sizeof(sockaddr_nl));
+  EXPECT_EQ(name[0], AF_NETLINK);
+  EXPECT_EQ(std::ranges::count(name, 0xffff), name.size() - 1);
+
+  message.msg_name = reinterpret_cast<void*>(8);
+  EXPECT_EQ(recvmsg(netlink.get(), &message, 0), -1);
+  EXPECT_EQ(errno, EFAULT);
+}
+
 TEST(RdmaNetlink, ServesCopiesAndChildrenButNotTheNumbersNextFile) {
   const Datagram request = make_request(RDMA_NLDEV_CMD_SYS_GET, 0);
   const Descriptor copy(dup(open_rdma_netlink().get()));
