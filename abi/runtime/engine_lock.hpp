@@ -12,13 +12,10 @@ namespace hcasim::abi {
 class EngineLock {
  public:
   void lock() {
-    if (mutex_.try_lock()) return;
-    waiting_.fetch_add(1, std::memory_order_relaxed);
     // The device thread lets go within a step, which is sooner than a wake-up.
-    const Nanos end = read_host_clock() + kSpinBeforeBlocking;
-    bool locked = false;
-    while (!locked && read_host_clock() < end) locked = mutex_.try_lock();
-    if (!locked) mutex_.lock();
+    if (try_lock_for(kSpinBeforeBlocking)) return;
+    waiting_.fetch_add(1, std::memory_order_relaxed);
+    mutex_.lock();
     waiting_.fetch_sub(1, std::memory_order_relaxed);
   }
   bool try_lock() { return !is_wanted() && mutex_.try_lock(); }

@@ -192,10 +192,10 @@ void Runtime::await_reply() {
   wait.end();
 }
 
-bool Runtime::assist(Visit visit) noexcept {
+bool Runtime::assist(Occasion occasion) noexcept {
   if (ReentrancyGuard::is_held()) return false;
-  if (visit == Visit::PolledInVain) thread_.note_poll();
-  if (visit == Visit::Armed) thread_.note_end_of_polling();
+  if (occasion == Occasion::PolledInVain) thread_.note_poll();
+  if (occasion == Occasion::Armed) thread_.note_end_of_polling();
 
   const ReentrancyGuard reentrancy_guard;
   bool worked = false;
@@ -204,11 +204,11 @@ bool Runtime::assist(Visit visit) noexcept {
     try {
       const uint64_t waits = engine_.checks.lateness.waits();
       thread_.rouse();
-      if (visit != Visit::PolledInVain) worked = engine_.uars.search(engine_.time);
+      if (occasion != Occasion::PolledInVain) worked = engine_.uars.search(engine_.time);
       worked |= step();
-      if (visit == Visit::PolledInVain && worked) await_reply();
+      if (occasion == Occasion::PolledInVain && worked) await_reply();
       if (++assists_ % kAssistsPerTick == 0) worked |= tick();
-      if (visit != Visit::PolledInVain &&
+      if (occasion != Occasion::PolledInVain &&
           (engine_.scheduler.has_ready() || engine_.checks.lateness.waits() != waits)) {
         thread_.note_leftover_work();
       }

@@ -95,10 +95,10 @@ class Runtime {
   bool tick(size_t turns = sim::Engine::kTurnsPerTick);
 
   /// Why a thread of the program is in the library.
-  enum class Visit : uint8_t { Posted, PolledInVain, Armed };
+  enum class Occasion : uint8_t { Posted, PolledInVain, Armed };
   /// Lends that thread to a threaded engine, which spares two spinning programs a core each for
   /// their device threads. Returns whether there was work.
-  bool assist(Visit visit) noexcept;
+  bool assist(Occasion occasion) noexcept;
   /// Manual mode: sees the doorbell of a post, and leaves its UAR's other queues for later.
   void notice_post();
 

@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 
-#include "sim/base/text.hpp"
 #include "sim/host/system_call.hpp"
 #include "sim/host/task_status.hpp"
 
@@ -38,9 +37,7 @@ class HostThreads final : public sim::ThreadProbe {
     return stopped_at != Nanos{} ? stopped_at : whole - history.cpu_time_in_traps.load();
   }
 
-  bool is_runnable(pid_t thread) const override {
-    return sim::task_status_begins(text("/proc/self/task/{}/status", thread).c_str(), "State", "R");
-  }
+  bool is_runnable(pid_t thread) const override { return sim::state_of_own_thread(thread) == 'R'; }
 
   bool is_trapped(pid_t thread) const override {
     const TrapHistory& history = history_of(thread);

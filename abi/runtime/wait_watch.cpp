@@ -23,9 +23,7 @@ constexpr int kSamplesOfASpin = 4;
 constexpr Nanos kSpinPerSample = std::chrono::microseconds(25);
 
 /// One that waits for a disk, or that a debugger has stopped, waits for nothing of ours.
-bool is_sleeping(pid_t thread) {
-  return sim::task_status_begins(text("/proc/self/task/{}/status", thread).c_str(), "State", "S");
-}
+bool is_sleeping(pid_t thread) { return sim::state_of_own_thread(thread) == 'S'; }
 
 std::string describe_unconsumed(sim::Engine& engine) {
   std::string lines;

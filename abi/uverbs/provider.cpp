@@ -13,7 +13,7 @@
 namespace hcasim::abi {
 namespace {
 
-using Visit = Runtime::Visit;
+using Occasion = Runtime::Occasion;
 
 template <class Body>
 bool with_deferred_cancellation(Body body) {
@@ -23,11 +23,11 @@ bool with_deferred_cancellation(Body body) {
   return result;
 }
 
-bool assist(Visit visit) {
-  return with_deferred_cancellation([visit] {
+bool assist(Occasion occasion) {
+  return with_deferred_cancellation([occasion] {
     Simulator* const simulator = Simulator::current();
     return simulator != nullptr &&
-           on_ample_stack([&] { return simulator->threaded().assist(visit); });
+           on_ample_stack([&] { return simulator->threaded().assist(occasion); });
   });
 }
 
@@ -108,13 +108,13 @@ template <class Queue>
                               ibv_wc* wc) {
   ProgramTraps::beware_of_debugger();
   const int found = real(cq, room, wc);
-  return found == 0 && assist(Visit::PolledInVain) ? real(cq, room, wc) : found;
+  return found == 0 && assist(Occasion::PolledInVain) ? real(cq, room, wc) : found;
 }
 
 [[gnu::noinline]] int start_poll(int (*real)(ibv_cq_ex*, ibv_poll_cq_attr*), ibv_cq_ex* cq,
                                  ibv_poll_cq_attr* attributes) {
   const int status = real(cq, attributes);
-  return status == ENOENT && assist(Visit::PolledInVain) ? real(cq, attributes) : status;
+  return status == ENOENT && assist(Occasion::PolledInVain) ? real(cq, attributes) : status;
 }
 
 // These two also serve for the commands on an SRQ's tag list, which go to a send queue.
@@ -127,7 +127,7 @@ template <class Queue, class Request>
   const int status = real(queue, first, refused);
   ProgramTraps::is_posting = false;
   if (status == 0) {
-    assist(Visit::Posted);
+    assist(Occasion::Posted);
   } else {
     tell_of_refusal(*queue, status, *refused != first);
   }
@@ -172,7 +172,7 @@ void step_after_vain_poll() {
 
 [[gnu::noinline]] int req_notify_cq(int (*real)(ibv_cq*, int), ibv_cq* cq, int solicited_only) {
   const int status = real(cq, solicited_only);
-  assist(Visit::Armed);
+  assist(Occasion::Armed);
   return status;
 }
 

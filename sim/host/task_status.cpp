@@ -17,6 +17,17 @@ void use_status_value(const char* path, std::string_view field, Use use) {
   });
 }
 
+char state_in(std::string_view folder, pid_t task) {
+  std::array<char, 48> path{};
+  char* const number = std::ranges::copy(folder, path.data()).out;
+  std::ranges::copy(std::string_view("/status"), std::to_chars(number, number + 16, task).ptr);
+  char state = 0;
+  use_status_value(path.data(), "State", [&](std::string_view value) {
+    if (!value.empty()) state = value.front();
+  });
+  return state;
+}
+
 }  // namespace
 
 std::optional<uint64_t> read_task_status(const char* path, std::string_view field, int base) {
@@ -34,16 +45,8 @@ bool task_status_begins(const char* path, std::string_view field, std::string_vi
   return begins;
 }
 
-char state_of_task(pid_t task) {
-  constexpr std::string_view kFolder = "/proc/";
-  std::array<char, 32> path{};
-  char* const number = std::ranges::copy(kFolder, path.data()).out;
-  std::ranges::copy(std::string_view("/status"), std::to_chars(number, number + 16, task).ptr);
-  char state = 0;
-  use_status_value(path.data(), "State", [&](std::string_view value) {
-    if (!value.empty()) state = value.front();
-  });
-  return state;
-}
+char state_of_task(pid_t task) { return state_in("/proc/", task); }
+
+char state_of_own_thread(pid_t thread) { return state_in("/proc/self/task/", thread); }
 
 }  // namespace hcasim::sim

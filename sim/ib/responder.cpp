@@ -71,33 +71,6 @@ void Responder::continue_from(const XrcProgress& progress) {
   }
 }
 
-void Responder::publish() {
-  if (!shown_ && ShownResponder::is_wanted_for(qp_)) shown_ = std::make_unique<ShownResponder>(qp_);
-  if (shown_) shown_->publish();
-}
-
-void Responder::describe(ConnectionView& view) const {
-  view.expected = expected_;
-  view.messages = replies_.messages();
-  view.landed = landed_psn_ == expected_ ? landed_ : 0;
-  view.has_message = message_.has_value();
-  if (message_) view.message = *message_;
-  view.is_closed = replies_.is_failing() || qp_.state() == IBV_QPS_ERR ||
-                   (qp_.service() == Service::Xrc && qp_.transport().xrc_relay.has_relayed(qp_));
-}
-
-void Responder::continue_from(const ConnectionView& view) {
-  if (view.expected != expected_) awaits_resend_ = false;
-  expected_ = view.expected;
-  message_ = view.has_message ? std::optional(view.message) : std::nullopt;
-  landed_ = view.landed;
-  is_catching_up_ = true;
-  // The requester asks again for what it still needs.
-  replies_.forget_owed();
-  replies_.set_messages(view.messages);
-  note_established();
-}
-
 bool Responder::send_replies() {
   if (qp_.state() == IBV_QPS_ERR) replies_.clear();
   return replies_.send();

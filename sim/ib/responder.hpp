@@ -27,9 +27,8 @@ class Responder {
   void continue_from(const XrcProgress& progress);
   const Replies& replies() const { return replies_; }
 
-  /// After every transition.
+  /// These three are in shown_responder.cpp. `publish` follows every transition.
   void publish();
-  /// These two are for ShownResponder.
   void describe(ConnectionView& view) const;
   void continue_from(const ConnectionView& view);
 

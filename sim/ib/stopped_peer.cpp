@@ -95,10 +95,9 @@ Visits::Hindrance Requester::visit(SendWqe& wqe, Visits::Purpose purpose) {
     const uint32_t remaining = wqe.request.length - offset;
     const uint32_t size = std::min(remaining, Visits::kLongestRun);
     // The ordinary way knows what to do about a bad key, and about one that keeps state.
-    if (!queue_.buffers_of(wqe, 0).is_plain() ||
-        queue_.buffers_of(wqe, 0).map(offset, size, data)) {
+    const BufferList buffers = queue_.buffers_of(wqe, 0);
+    if (!buffers.is_plain() || buffers.map(offset, size, data))
       return Visits::Hindrance::OwnBuffers;
-    }
     request.set(Packet::kLast, size == remaining);
     end = acknowledged_ + packets_for(size, request.mtu_log2);
   }
