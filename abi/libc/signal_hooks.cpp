@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include <array>
@@ -69,6 +70,14 @@ class MaskOfWait {
   bool is_given_;
   sigset_t mask_{};
 };
+
+/// libc gives the kernel a context's mask past our hooks. No look at the threads can tell when one
+/// will switch to it again.
+void expect_switch_to(const ucontext_t* context) {
+  if (context == nullptr || (bits_of(context->uc_sigmask) & kFaultSignals) == 0) return;
+  ProgramPages::distrust_signals();
+  thread_mask.faults = ThreadMask::Faults::Unknown;
+}
 
 }  // namespace
 
@@ -165,6 +174,16 @@ HCASIM_HOOK int sigignore(int number) noexcept {
 
 HCASIM_HOOK sighandler_t sigset(int number, sighandler_t handler) noexcept {
   return with_doubt(HCASIM_NEXT(sigset)(number, handler));
+}
+
+HCASIM_HOOK int setcontext(const ucontext_t* context) noexcept {
+  expect_switch_to(context);
+  return HCASIM_NEXT(setcontext)(context);
+}
+
+HCASIM_HOOK int swapcontext(ucontext_t* saved, const ucontext_t* context) noexcept {
+  expect_switch_to(context);
+  return HCASIM_NEXT(swapcontext)(saved, context);
 }
 
 // glibc calls the function of a SIGEV_THREAD timer with every signal blocked. The thread that

@@ -10,6 +10,7 @@
 #include "abi/runtime/own_thread.hpp"
 #include "abi/runtime/simulator.hpp"
 #include "sim/host/debugger.hpp"
+#include "sim/host/fault_guard.hpp"
 #include "sim/host/task_status.hpp"
 
 namespace hcasim::abi {
@@ -101,6 +102,7 @@ bool DeviceThread::run() {
   // A thread's first allocation maps its heap, for which there may be no address space later.
   void* volatile first = ::operator new(1, std::nothrow);
   ::operator delete(first);
+  sim::note_own_thread();
   sim::Exposure::note_device_thread();
   has_started_ = true;
   has_started_.notify_one();

@@ -19,13 +19,14 @@ namespace hcasim::sim {
 namespace {
 
 constexpr std::array kSignals{SIGSEGV, SIGBUS};
+constexpr SignalBits kOtherFaults = bit_of_signal(SIGILL) | bit_of_signal(SIGFPE);
 /// What an instruction raises, which cannot wait.
-constexpr SignalBits kSynchronousSignals = kFaultSignals | bit_of_signal(SIGILL) |
-                                           bit_of_signal(SIGFPE) | bit_of_signal(SIGTRAP) |
-                                           bit_of_signal(SIGSYS);
+constexpr SignalBits kSynchronousSignals =
+    kFaultSignals | kOtherFaults | bit_of_signal(SIGTRAP) | bit_of_signal(SIGSYS);
 
 [[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* landing = nullptr;
 [[gnu::tls_model("initial-exec")]] thread_local bool unblocks_on_demand = false;
+[[gnu::tls_model("initial-exec")]] thread_local bool is_own_thread = false;
 
 /// Between the early handler and the device's, a library such as UCX may install its own past our
 /// hooks, and then call the one that it replaced. So each has its own idea of what comes next.
@@ -62,8 +63,9 @@ void take_default_action(int signal, siginfo_t* info) {
   if (info->si_code <= 0) send_again(signal, info);
 }
 
-/// For a signal that was sent to a thread which hides it.
+/// For a signal that was sent to a thread which hides it, or to one of ours.
 void keep_pending(int signal, siginfo_t* info, ucontext_t& context) {
+  unblocks_on_demand |= is_own_thread;
   change_real_mask(SIG_BLOCK, bit_of_signal(signal));
   sigaddset(&context.uc_sigmask, signal);
   thread_mask.faults = ThreadMask::Faults::Unknown;
@@ -96,6 +98,7 @@ void handle_signal(Layer layer, int signal, siginfo_t* info, ucontext_t* context
   if (Standstill::obey(*info, *context)) return;
   const bool is_fault = info->si_code > 0;
   const SignalBits interrupted_mask = bits_of(context->uc_sigmask);
+  const bool is_hidden = (thread_mask.hidden_under(interrupted_mask) & bit_of_signal(signal)) != 0;
   if (is_fault) {
     FaultClaimant* const claimant = fault_claimant.load(std::memory_order_acquire);
     if (claimant != nullptr && claimant(*info, *context)) return;
@@ -104,14 +107,19 @@ void handle_signal(Layer layer, int signal, siginfo_t* info, ucontext_t* context
       siglongjmp(*landing, 1);
     }
     explain_missing_page(*info);
-  } else if ((thread_mask.hidden_under(interrupted_mask) & bit_of_signal(signal)) != 0) {
+  } else if (is_hidden || is_own_thread) {
     return keep_pending(signal, info, *context);
   }
 
   const struct sigaction action = program_action(layer, signal);
   if (action.sa_handler == SIG_IGN && !is_fault) return;
   say_last_words();
-  if (action.sa_handler == SIG_IGN || action.sa_handler == SIG_DFL) {
+  // Linux calls no handler for a fault whose signal is blocked. A jump may have unblocked it
+  // unseen, so we believe that only beside the other signals that nobody blocks but to block them
+  // all.
+  const bool is_blocked =
+      is_hidden && !is_own_thread && (interrupted_mask & kOtherFaults) == kOtherFaults;
+  if (is_blocked || action.sa_handler == SIG_IGN || action.sa_handler == SIG_DFL) {
     return take_default_action(signal, info);
   }
   if (action.sa_flags & SA_RESETHAND) program_action(layer, signal).sa_handler = SIG_DFL;
@@ -172,6 +180,8 @@ void install_early_fault_handler() {
 }
 
 bool holds_fault_signals() { return layer_of(real_action(SIGSEGV)) != kNoLayer; }
+
+void note_own_thread() { is_own_thread = true; }
 
 void set_fault_claimant(FaultClaimant* claimant) { fault_claimant = claimant; }
 

@@ -24,6 +24,9 @@ using FaultClaimant = bool(const siginfo_t& fault, ucontext_t& context);
 /// It is offered each fault first, with all signals but those of faults blocked.
 void set_fault_claimant(FaultClaimant* claimant);
 
+/// From now on, the calling thread leaves a SIGSEGV or SIGBUS that is sent to those of the program.
+void note_own_thread();
+
 /// Does what sigaction would, behind the guard. False if the guard does not hold `signal`.
 bool redirect_sigaction(int signal, const struct sigaction* wanted, struct sigaction* previous);
 

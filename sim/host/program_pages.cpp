@@ -44,6 +44,7 @@ constinit ProgramPages::Lifts lifts;
 std::atomic<uint64_t> protection_epoch{0};
 std::atomic<uint64_t> signal_doubts{1};
 std::atomic<uint64_t> trusted_doubts{0};
+std::atomic<bool> are_signals_distrusted{false};
 /// The process whose thread holds the lock. A forked child may inherit it from any thread.
 std::atomic<long> pages_lock_holder{0};
 
@@ -238,9 +239,16 @@ void ProgramPages::doubt_signals() {
   lift_all();
 }
 
+void ProgramPages::distrust_signals() {
+  are_signals_distrusted = true;
+  doubt_signals();
+}
+
 uint64_t ProgramPages::doubts() { return signal_doubts; }
 void ProgramPages::trust_signals(uint64_t doubts) { trusted_doubts = doubts; }
-bool ProgramPages::are_signals_trusted() { return trusted_doubts == signal_doubts; }
+bool ProgramPages::are_signals_trusted() {
+  return trusted_doubts == signal_doubts && !are_signals_distrusted;
+}
 
 uint64_t ProgramPages::epoch() { return protection_epoch; }
 

@@ -64,6 +64,8 @@ class ProgramPages {
   /// A fault may now be fatal in some thread. Lifts all, and refuses `protect` until
   /// `trust_signals` is given a later count of doubts.
   static void doubt_signals();
+  /// The same for good.
+  static void distrust_signals();
   static uint64_t doubts();
   static void trust_signals(uint64_t doubts);
   static bool are_signals_trusted();

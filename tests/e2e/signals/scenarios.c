@@ -221,6 +221,25 @@ static void sent_while_blocked(void) {
   end_with_mistake();
 }
 
+static void awaited_while_blocked(void) {
+  start();
+  CHECK(sigprocmask(SIG_SETMASK, &all, NULL) == 0);
+  for (int round = 0; round < 2; ++round) {
+    int taken = 0;
+    CHECK(kill(getpid(), SIGBUS) == 0);
+    ring_often(ringer);
+    CHECK(sigwait(&all, &taken) == 0 && taken == SIGBUS);
+  }
+}
+
+static void fault_while_blocked(void) {
+  install(SIGSEGV, allow_access, 0);
+  start();
+  make_mistake_known();
+  CHECK(sigprocmask(SIG_SETMASK, &all, NULL) == 0);
+  touch_forbidden();
+}
+
 static void rung_in_handlers(void) {
   start();
   install(SIGUSR1, ring_in_handler, 0);
@@ -398,6 +417,19 @@ static void on_small_fiber(void) {
   end_with_mistake();
 }
 
+static void blocked_by_context(void) {
+  static char stack[1 << 18];
+  start();
+  ucontext_t caller;
+  ucontext_t fiber;
+  CHECK(getcontext(&fiber) == 0);
+  fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+  fiber.uc_link = &caller;
+  fiber.uc_sigmask = all;
+  makecontext(&fiber, expect_no_traps, 0);
+  CHECK(swapcontext(&caller, &fiber) == 0 && !blocks(SIGSEGV));
+}
+
 static void remapped(void) {
   install(SIGSEGV, jump_back, 0);
   start();
@@ -469,6 +501,9 @@ int main(int count, char** arguments) {
                     SCENARIO(blocked_over_exec),
                     SCENARIO(blocked_over_spawn),
                     SCENARIO(sent_while_blocked),
+                    SCENARIO(awaited_while_blocked),
+                    SCENARIO(fault_while_blocked),
+                    SCENARIO(blocked_by_context),
                     SCENARIO(rung_in_handlers),
                     SCENARIO(interrupting_verbs),
                     SCENARIO(timer_thread),

@@ -64,6 +64,7 @@ TEST_P(NotTrapped, Runs) {
 
 INSTANTIATE_TEST_SUITE_P(, NotTrapped,
                          testing::Values("timer_thread", "blocked_by_system_call",
+                                         "blocked_by_context", "awaited_while_blocked",
                                          "handler_past_the_hooks"),
                          name_of);
 
@@ -75,7 +76,9 @@ TEST_P(OwnCrash, IsStillFatal) {
   expect_only_the_last_mistake(outcome);
 }
 
-INSTANTIATE_TEST_SUITE_P(, OwnCrash, testing::Values("handler_once", "fault_in_handler"), name_of);
+INSTANTIATE_TEST_SUITE_P(, OwnCrash,
+                         testing::Values("handler_once", "fault_in_handler", "fault_while_blocked"),
+                         name_of);
 
 using LastPost = testing::TestWithParam<const char*>;
 
