@@ -7,6 +7,7 @@
 #include "abi/runtime/manual_world.hpp"
 #include "abi/runtime/own_thread.hpp"
 #include "abi/runtime/thread_probe.hpp"
+#include "sim/host/fault_guard.hpp"
 #include "sim/host/standstill.hpp"
 #include "sim/host/task_status.hpp"
 #include "sim/queue/cq.hpp"
@@ -80,6 +81,7 @@ void WaitWatch::count_call() {
 
 void WaitWatch::run() {
   const ReentrancyGuard reentrancy_guard;
+  sim::note_own_thread();
   has_started_ = true;
   has_started_.notify_one();
   while (!stopping_) {
@@ -104,6 +106,8 @@ void WaitWatch::look(Nanos nap) {
   }
   const bool is_asleep = is_sleeping(thread);
   if (is_asleep) silence_.asleep += nap;
+  // No channel of ours is a pipe, but a sanitizer waits on one for its symbolizer.
+  if (silence_.asleep > kFirstWait && sim::is_reading_pipe(thread)) silence_.asleep = kFirstWait;
   const Nanos length = is_asleep ? silence_.asleep : cpu_time - silence_.cpu_time_before;
   if (length >= ((is_asleep ? has_slept_ : has_spun_) ? kLaterWait : kFirstWait)) {
     serve(length, is_asleep);

@@ -294,6 +294,16 @@ TEST_P(Inputs, SoIsOneThatStepsAndOverlooksItsCqe) {
   expect_report(Broke("wait-endless", "has had 1 entries, and its consumer index is 0"));
 }
 
+TEST_P(Inputs, ButNotAWaitForASlowSymbolizer) {
+  FILE* const tool = popen("sleep 2; echo", "r");  // NOLINT(cert-env33-c)
+  must(hcasim_mark());
+  begin_calm_input();
+  char answer = 0;
+  EXPECT_EQ(read(fileno(tool), &answer, 1), 1);
+  EXPECT_EQ(hcasim_end_input(), 0);
+  EXPECT_EQ(pclose(tool), 0);
+}
+
 TEST_P(Inputs, ACqSkipsToTheWrapOfItsIndex) {
   mlx5dv_cq of_mlx5{};
   mlx4dv_cq of_mlx4{};
