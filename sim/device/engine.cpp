@@ -74,8 +74,11 @@ void Engine::notice_doorbells() {
 bool Engine::step(Uar::Sweep sweep) {
   bool worked = uars.poll();
   if (visits_) visits_->follow();
-  worked |= network.receive(kRecordsPerStep) > 0;
+  const size_t records = network.receive(kRecordsPerStep);
+  worked |= records > 0;
   worked |= scheduler.run_ready();
+  if (visits_ && records < kRecordsPerStep && network.impairment.is_empty() && !network.is_paused())
+    visits_->note_empty_links();
   worked |= uars.sweep(sweep);
   worked |= scheduler.run_often_retried();
   fabric.flush();

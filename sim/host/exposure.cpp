@@ -5,7 +5,6 @@
 
 #include <charconv>
 #include <memory>
-#include <utility>
 
 #include "sim/host/far_memory.hpp"
 #include "sim/host/standstill.hpp"
@@ -105,6 +104,10 @@ bool Exposure::outlast(VisitBoard::Pass pass, Nanos patience, CallOff& call_off)
   VisitBoard::Desk& visitor = board_.desks[pass.seat];
   const bool is_seen = pid_namespace_ != 0 && visitor.pid_namespace == pid_namespace_;
   const auto is_outside_call = [&] { return is_seen && !may_be_in_call(pass.thread); };
+  const auto is_overdue = [&](Nanos time) {
+    return time > kLongestCall ||
+           (time > kLongestUnseenCall && (!is_seen || state_of_task(pass.thread) == 0));
+  };
   const Nanos start = read_host_clock();
   for (Nanos waited{}; board_.pass.load() == pass; waited = read_host_clock() - start) {
     if (call_off.pass != pass &&
@@ -114,8 +117,7 @@ bool Exposure::outlast(VisitBoard::Pass pass, Nanos patience, CallOff& call_off)
       call_off = {pass, read_host_clock()};
     }
     if (call_off.pass == pass &&
-        (is_outside_call() ||
-         read_host_clock() - call_off.at > (is_seen ? kLongestCall : kLongestUnseenCall))) {
+        (is_outside_call() || is_overdue(read_host_clock() - call_off.at))) {
       board_.pass.compare_exchange_strong(pass, {});
       break;
     }

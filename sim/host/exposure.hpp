@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <utility>
 
 #include "sim/base/time.hpp"
 #include "sim/host/visit_board.hpp"
@@ -60,10 +61,24 @@ class Exposure {
     const Exposure* const self = current_;
     return self != nullptr && std::atomic_ref(self->door_->was_visited) != 0;
   }
+  /// Visits overtake what lies in this process's links. Until it has read all that, this is a
+  /// number that tells one stop from another, and otherwise it is 0.
+  static uint32_t overtaken_in_stop() {
+    const Exposure* const self = current_;
+    if (self == nullptr) return 0;
+    if (has_unnoticed_visit()) return self->visited_stops_ + 1;
+    return self->is_overtaken_ ? self->visited_stops_ : 0;
+  }
   /// Under a `VisitorsKeptOut`.
-  void note_visits() { std::atomic_ref(door_->was_visited) = 0; }
+  void note_visits() {
+    std::atomic_ref(door_->was_visited) = 0;
+    ++visited_stops_;
+    is_overtaken_ = true;
+  }
+  /// Returns whether they had been overtaken.
+  bool note_empty_links() { return std::exchange(is_overtaken_, false); }
 
-  /// Likewise.
+  /// Under a `VisitorsKeptOut`.
   void add(Entry& entry);
   static void remove(Entry& entry);
 
@@ -100,6 +115,8 @@ class Exposure {
   const pid_t process_;
   const uint64_t pid_namespace_;
   Door* door_ = nullptr;
+  uint32_t visited_stops_ = 0;
+  bool is_overtaken_ = false;
 };
 
 /// While it lasts, no visit to this process is under way. Async-signal-safe.

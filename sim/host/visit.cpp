@@ -26,9 +26,10 @@ Visit::Obstacle Visit::look_at(const Exposure& own, uint32_t member) {
   const VisitBoard::Desk& desk = own.board().desk_of(member);
   if (desk.member != member) return Obstacle::IsRunning;
   if (desk.pid_namespace == 0 || desk.pid_namespace != own.desk().pid_namespace) {
-    return Obstacle::OtherNamespace;
+    return Obstacle::Unseen;
   }
   const char state = state_of_task(desk.thread);
+  if (state == 0) return Obstacle::Unseen;
   return state == 'T' || state == 't' ? Obstacle::None : Obstacle::IsRunning;
 }
 

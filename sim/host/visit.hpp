@@ -15,9 +15,9 @@ class Visit {
  public:
   enum class Obstacle : uint8_t {
     None,
-    /// Or it has gone.
+    /// Either may also mean that it has gone.
     IsRunning,
-    OtherNamespace,
+    Unseen,
     NoRight,
     /// Its device, or another visitor, is in the middle of something.
     Busy,
@@ -30,7 +30,7 @@ class Visit {
   Visit(const Visit&) = delete;
   Visit& operator=(const Visit&) = delete;
 
-  /// None, IsRunning or OtherNamespace.
+  /// None, IsRunning or Unseen.
   static Obstacle look_at(const Exposure& own, uint32_t member);
   /// The rest is for a visit that has none.
   Obstacle obstacle() const { return obstacle_; }

@@ -61,7 +61,7 @@ bool Responder::take_first_line(const Packet& request, const Payload& payload) {
       (is_datagram
            ? request.key != qp_.attributes().qkey
            : request.psn != expected_ || request.source_port() != qp_.attributes().path.port() ||
-                 request.roce.type != qp_.attributes().path.type ||
+                 request.roce.type != qp_.attributes().path.type || may_be_overtaken(request) ||
                  check_framing(request, payload) || check_permission(request))) {
     return false;
   }

@@ -66,6 +66,11 @@ void Replies::report_gap(Psn expected) {
   status_ = {PacketKind::Nak, expected, static_cast<uint8_t>(NakCode::Sequence)};
 }
 
+void Replies::ask_again(Psn expected) {
+  report_gap(expected);
+  status_->cause = Rule::PacketDropped;
+}
+
 void Replies::report_not_ready(Psn psn, Rule cause) {
   status_ = {PacketKind::RnrNak, psn, qp_.attributes().min_rnr_timer, {}, cause};
 }
@@ -165,7 +170,7 @@ bool Replies::send_answer(Answer& answer) {
   packet.psn = status.psn;
   packet.extra_word = messages_;
   packet.code = status.code;
-  if (status.kind == PacketKind::RnrNak) packet.rule = status.cause;
+  if (status.cause) packet.rule = *status.cause;
   Bytes detail;
   if (status.violation) {
     packet.rule = status.violation->rule;

@@ -50,6 +50,8 @@ class Replies {
   /// Each replaces an earlier one that has not gone out, since it covers that.
   void acknowledge(Psn psn);
   void report_gap(Psn expected);
+  /// The same for packets that an adapter would not have lost, which costs no retry.
+  void ask_again(Psn expected);
   void report_not_ready(Psn psn, Rule cause);
   void refuse(Psn psn, NakCode code, Violation violation);
   /// Acknowledges, unless a NAK says more.
@@ -73,8 +75,8 @@ class Replies {
     Psn psn;
     uint8_t code = 0;
     Verdict violation;
-    /// Of an RNR NAK: what is broken if the requester does not wait.
-    Rule cause = Rule::RnrRetryExceeded;
+    /// A hint. Of an RNR NAK, it is what is broken if the requester does not wait.
+    std::optional<Rule> cause;
   };
 
   /// Each returns false if it has to wait, and sees to it that the QP gets another turn.

@@ -17,18 +17,14 @@ constexpr bool is_answered(PacketKind kind) {
   return kind != PacketKind::Send && kind != PacketKind::Write;
 }
 
+/// Memory that a key names, as against a receive's.
+constexpr bool changes_memory(PacketKind kind) {
+  return kind == PacketKind::Write || is_atomic(kind);
+}
+
 constexpr uint32_t paging_use_of(PacketKind kind) {
   if (kind == PacketKind::ReadRequest) return IBV_ODP_SUPPORT_READ;
   return is_answered(kind) ? IBV_ODP_SUPPORT_ATOMIC : IBV_ODP_SUPPORT_WRITE;
-}
-
-/// A WRITE or atomic may be the reply from which the program knows that its sends are done.
-void release_held_sends(const Qp& qp) {
-  Cq* const cq = qp.config().send_cq;
-  if (cq == nullptr || cq->held_back().empty()) return;
-  const bool is_own_peer = qp.attributes().remote_qp == qp.number() &&
-                           qp.attributes().path.dlid == qp.set().identity.lid;
-  if (!is_own_peer) Overdue::complete_all(cq->held_back());
 }
 
 }  // namespace
@@ -69,6 +65,14 @@ void Responder::continue_from(const XrcProgress& progress) {
     // Another process has begun it, so no packet may continue it here.
     message_ = Message{PacketKind::Count};
   }
+}
+
+void Responder::release_held_sends() const {
+  Cq* const cq = qp_.config().send_cq;
+  if (cq == nullptr || cq->held_back().empty()) return;
+  const bool is_own_peer = qp_.attributes().remote_qp == qp_.number() &&
+                           qp_.attributes().path.dlid == qp_.set().identity.lid;
+  if (!is_own_peer) Overdue::complete_all(cq->held_back());
 }
 
 bool Responder::send_replies() {
@@ -113,8 +117,7 @@ void Responder::on_request(Packet& request, Payload& payload) {
   }
   if (!check(request, NakCode::InvalidRequest, check_permission(request))) return;
 
-  if (request.kind != PacketKind::ReadRequest && request.kind != PacketKind::Send)
-    release_held_sends(qp_);
+  if (changes_memory(request.kind)) release_held_sends();
   switch (request.kind) {
     case PacketKind::Send: return execute_send(request, payload);
     case PacketKind::Write: return execute_write(request, payload);
@@ -190,8 +193,23 @@ bool Responder::check_reliable_psn(Packet& request, Payload& payload) {
     request.psn = expected_;
     request.set(Packet::kFirst, false);
   }
-  awaits_resend_ = is_catching_up_ = false;
-  return true;
+  is_catching_up_ = false;
+  awaits_resend_ = may_be_overtaken(request);
+  if (awaits_resend_) ask_if_still_wanted();
+  return !awaits_resend_;
+}
+
+// Its requester may have given it up or died, and a visit may since have written to the same place.
+bool Responder::may_be_overtaken(const Packet& request) const {
+  const uint32_t stop = Exposure::overtaken_in_stop();
+  return stop != 0 && stop != asked_in_stop_ && changes_memory(request.kind) && !request.is_local &&
+         request.source_lid != kWireLid;
+}
+
+[[gnu::noinline]] void Responder::ask_if_still_wanted() {
+  asked_in_stop_ = Exposure::overtaken_in_stop();
+  replies_.ask_again(expected_);
+  replies_.send_promptly();
 }
 
 bool Responder::check_unreliable_psn(const Packet& request) {

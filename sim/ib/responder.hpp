@@ -37,6 +37,8 @@ class Responder {
   bool land_first_line(const Packet& request, const Payload& payload);
   /// Whether it still owes the sender of `probe` a response, or has relayed the probe.
   bool defers(Packet& probe);
+  /// A WRITE or atomic may be the reply from which the program knows that its sends are done.
+  void release_held_sends() const;
   /// Returns whether there was work.
   bool send_replies();
   /// The requester has gone away, perhaps in the middle of a message.
@@ -50,6 +52,8 @@ class Responder {
   void take_request(Packet& request, Payload& payload);
   bool take_first_line(const Packet& request, const Payload& payload);
   void note_established();
+  bool may_be_overtaken(const Packet& request) const;
+  void ask_if_still_wanted();
 
   // Each of these returns false if it has dealt with the request.
   bool check_state(const Packet& request);
@@ -93,6 +97,8 @@ class Responder {
   /// How much of the WRITE of that PSN has landed. The program may have changed that since.
   uint32_t landed_ = 0;
   Psn landed_psn_;
+  /// See Exposure::overtaken_in_stop.
+  uint32_t asked_in_stop_ = 0;
   /// A NAK has gone out, so requests are dropped until the expected one comes.
   bool awaits_resend_ = false;
   /// Since a visit, only requests that had been executed before it have come.

@@ -18,6 +18,7 @@ class ShownResponder : public ListHook<ShownResponder> {
 
   explicit ShownResponder(Qp& qp);
 
+  Qp& qp() const { return qp_; }
   /// After every transition.
   void publish();
   /// While visitors are kept from it.

@@ -43,7 +43,7 @@ bool Requester::look_at_peer() {
   if (hindrance == Hindrance::None) hindrance = take_over(*wqe);
   if (hindrance == Hindrance::None) return true;
   // Of a process that we cannot see, only its links tell.
-  const bool is_stopped = hindrance == Hindrance::OtherNamespace
+  const bool is_stopped = hindrance == Hindrance::Unseen
                               ? !silence_ && network.fabric.has_unread(member)
                               : hindrance != Hindrance::IsRunning;
   if (!is_stopped) stalled_since_ = now;

@@ -17,7 +17,7 @@ Hindrance hindrance_of(Visit::Obstacle obstacle) {
   switch (obstacle) {
     case Visit::Obstacle::None: return Hindrance::None;
     case Visit::Obstacle::IsRunning: return Hindrance::IsRunning;
-    case Visit::Obstacle::OtherNamespace: return Hindrance::OtherNamespace;
+    case Visit::Obstacle::Unseen: return Hindrance::Unseen;
     case Visit::Obstacle::NoRight: return Hindrance::NoRight;
     default: return Hindrance::Busy;
   }
@@ -35,6 +35,10 @@ void Visits::follow_all() {
   exposure_.note_visits();
   writes_.add_unknown();
   for (ShownResponder& shown : shown_) shown.follow_visits();
+}
+
+void Visits::release_held_sends() {
+  for (const ShownResponder& shown : shown_) shown.qp().responder().release_held_sends();
 }
 
 void Visits::watch(Requester& requester) {
@@ -81,9 +85,9 @@ const char* Visits::explain_once(Hindrance hindrance) {
   if (explained_[static_cast<size_t>(hindrance)]) return nullptr;
   explained_.set(static_cast<size_t>(hindrance));
   switch (hindrance) {
-    case Hindrance::OtherNamespace:
-      return "it is in another PID namespace (Docker: --pid), or /proc was not mounted for this "
-             "one";
+    case Hindrance::Unseen:
+      return "this process cannot see it in /proc; it may be in another PID namespace (Docker: "
+             "--pid), or this one may have no /proc of its own or no free descriptor";
     case Hindrance::NoRight:
       return "this process may not reach its memory, which takes the right to trace it; see "
              "kernel.yama.ptrace_scope and CAP_SYS_PTRACE";

@@ -24,7 +24,7 @@ class Visits final : Job {
   enum class Hindrance : uint8_t {
     None,
     IsRunning,
-    OtherNamespace,
+    Unseen,
     NoRight,
     Busy,
     NeedsReceive,
@@ -66,6 +66,10 @@ class Visits final : Job {
   void follow() {
     if (Exposure::has_unnoticed_visit()) follow_all();
   }
+  /// After a step that has left nothing on its way to this process.
+  void note_empty_links() {
+    if (exposure_.note_empty_links()) release_held_sends();
+  }
 
   // As a visitor.
   /// Until all its WQEs have completed.
@@ -80,6 +84,7 @@ class Visits final : Job {
 
  private:
   void follow_all();
+  void release_held_sends();
   void on_timer() override;
 
   Exposure& exposure_;

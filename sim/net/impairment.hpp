@@ -43,6 +43,7 @@ class Impairment {
     const bool is_tearing = torn_until_ != Nanos{} && !pacing_.is_active();
     return delayed_.held_bytes() >= (is_tearing ? kMostBehindATear : kDelayLineCapacity);
   }
+  bool is_empty() const { return delayed_.empty(); }
   /// False if some of the payload's memory has been unmapped.
   bool carry(MemberId from, Packet& packet, Payload& payload);
   /// Ends the wait of the messages that have landed in part.

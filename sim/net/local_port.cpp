@@ -14,8 +14,10 @@ constexpr uint32_t kFcsSize = 4;
 
 bool is_to_group(Bytes frame) { return !frame.empty() && (frame[0] & std::byte{1}) != std::byte{}; }
 
+/// One that an adapter would have sent too.
 bool is_sequence_nak(const Packet& packet) {
-  return packet.kind == PacketKind::Nak && static_cast<NakCode>(packet.code) == NakCode::Sequence;
+  return packet.kind == PacketKind::Nak && static_cast<NakCode>(packet.code) == NakCode::Sequence &&
+         packet.rule != Rule::PacketDropped;
 }
 
 std::optional<Counter> event_on_receipt(const Packet& packet) {

@@ -5,6 +5,7 @@
 #include <boost/container_hash/hash.hpp>
 
 #include "sim/format/segments.hpp"
+#include "sim/host/exposure.hpp"
 #include "sim/queue/work_queues.hpp"
 
 namespace hcasim::sim {
@@ -38,6 +39,9 @@ bool for_each_buffer(const WorkQueues& queues, const WorkRequest& request, Visit
     return !piece.is_disturbed();
   });
 }
+
+/// A visitor's reply can tell the program that requests are done whose ACKs we have yet to read.
+bool may_know_more() { return Exposure::overtaken_in_stop() != 0; }
 
 }  // namespace
 
@@ -194,7 +198,7 @@ bool ReuseAudit::compare(Fingerprint& fingerprint, const SendWqe& now) {
   }
   fingerprint.buffers = 0;
   fingerprint.was_there &= !is_reused;
-  if (verdict) owner_.report(*verdict, &now, fingerprint.rung_by);
+  if (verdict && !may_know_more()) owner_.report(*verdict, &now, fingerprint.rung_by);
   return is_reused;
 }
 
@@ -226,7 +230,7 @@ void ReuseAudit::release_before(uint32_t index) {
 }
 
 bool ReuseAudit::report_overrun(StackId rung_by) {
-  if (is_overrun_excused_ || !is_lapped(covered_)) return false;
+  if (is_overrun_excused_ || !is_lapped(covered_) || may_know_more()) return false;
   owner_.report(broke(Rule::WqeOverwritten,
                       "the ring of {} blocks is filled up to block {}, but no CQE has yet covered "
                       "block {}",

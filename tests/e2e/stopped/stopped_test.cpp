@@ -4,6 +4,7 @@
 #include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -295,6 +296,22 @@ TEST_P(Stopped, WithoutTheRightRequestsWaitAndSayOnceWhy) {
                 peer.resume();
                 for (Connected& end : ends) EXPECT_TRUE(succeeded(end.next_send()));
                 EXPECT_THAT(gtest::reports(), testing::IsEmpty());
+              }).succeeds());
+}
+
+TEST_P(Stopped, WithoutADescriptorForProcRequestsWaitAndSayWhy) {
+  EXPECT_TRUE(Child([](Channel&) {
+                Child peer = passive_peer(device());
+                Connected endpoint(peer, device(), options());
+                peer.stop();
+                rlimit files{};
+                check(getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
+                const rlimit none{0, files.rlim_max};
+                check(setrlimit(RLIMIT_NOFILE, &none), "setrlimit");
+                endpoint.post(Request::read(endpoint.buffer.sge(), endpoint.peer.buffer));
+                await_note("this process cannot see it in /proc");
+                check(setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
+                EXPECT_TRUE(succeeded(endpoint.next_send()));
               }).succeeds());
 }
 
