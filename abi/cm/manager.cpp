@@ -50,6 +50,7 @@ Manager::Manager(sim::Engine& engine)
       port_rover_(random_()),
       last_number_(salt_of(engine)),
       delivery_(engine),
+      release_(engine),
       liveness_check_(engine) {}
 
 Manager::~Manager() = default;
@@ -136,8 +137,22 @@ void Manager::deliver_own_messages() {
   delivery_.cancel();
 }
 
+// A real peer waits for firmware between its last packet and its DREQ, and programs count on
+// polling their last CQEs meanwhile. If this process was kept from its core, both come out of the
+// link at once.
 void Manager::on_message(sim::MemberId from, Bytes bytes) {
-  if (const std::optional<Message> message = Message::parse(bytes)) receive(from, *message);
+  const std::optional<Message> message = Message::parse(bytes);
+  if (!message) return;
+  if (held_messages_.empty()) {
+    if (message->kind != Kind::DisconnectRequest || is_manual_) return receive(from, *message);
+    release_.start(ControlLatency::kWait, [this] { release_held_messages(); });
+  }
+  held_messages_.emplace_back(from, *message);
+}
+
+void Manager::release_held_messages() {
+  release_.cancel();
+  for (const auto& [from, message] : std::exchange(held_messages_, {})) receive(from, message);
 }
 
 void Manager::receive(sim::MemberId from, const Message& message) {
@@ -219,6 +234,7 @@ void Manager::check_liveness() {
     for (size_t read = 0, more = 1; more != 0 && read < kAllRecords; read += more) {
       more = engine_.network.receive(kAllRecords);
     }
+    release_held_messages();
     for (const auto& [number, connection] : connections_) connection->lose(member);
     watched_.erase(member);
   }

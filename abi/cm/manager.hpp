@@ -60,6 +60,7 @@ class Manager final : public sim::Channels::Part {
 
  private:
   void on_message(sim::MemberId from, Bytes bytes) override;
+  void release_held_messages();
   void send_to_self(sim::MemberId from, const Message& message);
   void receive(sim::MemberId from, const Message& message);
   void receive_request(sim::MemberId from, const Message& request);
@@ -84,6 +85,9 @@ class Manager final : public sim::Channels::Part {
 
   std::deque<std::pair<sim::MemberId, Message>> own_messages_;
   Timer delivery_;
+  /// A DREQ from another process, and all that has come since.
+  std::vector<std::pair<sim::MemberId, Message>> held_messages_;
+  Timer release_;
   std::set<sim::MemberId> watched_;
   sim::MemberId last_checked_ = sim::MemberId::None;
   Timer liveness_check_;

@@ -20,14 +20,13 @@ class PollPacer {
   static constexpr Nanos kSlowYield = std::chrono::microseconds(700);
   static constexpr Nanos kNappingSpell = std::chrono::milliseconds(100);
 
-  /// `Host` has now(), yield() and nap().
+  /// `Host` has now(), yield() and nap(). Returns whether it paused.
   template <typename Host>
-  void note_poll(bool worked, Host& host, uint32_t polls_per_pause = kVainPollsPerPause) {
-    if (worked) {
-      vain_polls_ = 0;
-    } else if (++vain_polls_ % polls_per_pause == 0) {
-      pause(host);
-    }
+  bool note_poll(bool worked, Host& host, uint32_t polls_per_pause = kVainPollsPerPause) {
+    vain_polls_ = worked ? 0 : vain_polls_ + 1;
+    if (worked || vain_polls_ % polls_per_pause != 0) return false;
+    pause(host);
+    return true;
   }
 
  private:

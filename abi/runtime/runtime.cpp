@@ -218,10 +218,13 @@ bool Runtime::assist(Occasion occasion) noexcept {
   }
 
   HostScheduler host;
-  poll_pacer.note_poll(worked, host,
-                       engine_.network.wire != nullptr ? PollPacer::kVainPollsBesideGateway
-                                                       : PollPacer::kVainPollsPerPause);
-  return worked;
+  const bool paused =
+      poll_pacer.note_poll(worked, host,
+                           engine_.network.wire != nullptr ? PollPacer::kVainPollsBesideGateway
+                                                           : PollPacer::kVainPollsPerPause);
+  // A poll must not tell of the time before a pause: libfabric would find its CQ empty, then its
+  // peer gone, and destroy the QP with its last CQEs.
+  return worked || paused;
 }
 
 }  // namespace hcasim::abi

@@ -97,7 +97,7 @@ class Runtime {
   /// Why a thread of the program is in the library.
   enum class Occasion : uint8_t { Posted, PolledInVain, Armed };
   /// Lends that thread to a threaded engine, which spares two spinning programs a core each for
-  /// their device threads. Returns whether there was work.
+  /// their device threads. Returns whether a CQ may have changed meanwhile.
   bool assist(Occasion occasion) noexcept;
   /// Manual mode: sees the doorbell of a post, and leaves its UAR's other queues for later.
   void notice_post();

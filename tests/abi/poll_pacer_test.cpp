@@ -39,6 +39,13 @@ TEST_F(PollPacerTest, NeverPausesAThreadThatKeepsFindingWork) {
   EXPECT_EQ(host.pauses, "");
 }
 
+TEST_F(PollPacerTest, SaysWhenItHasPaused) {
+  poll_in_vain(PollPacer::kVainPollsPerPause - 2);
+  EXPECT_FALSE(pacer.note_poll(false, host));
+  EXPECT_TRUE(pacer.note_poll(false, host));
+  EXPECT_FALSE(pacer.note_poll(true, host));
+}
+
 TEST_F(PollPacerTest, YieldsWhileTheCoreComesBackSoon) {
   poll_in_vain(3 * PollPacer::kVainPollsPerPause);
   EXPECT_EQ(host.pauses, "yield yield yield ");

@@ -109,6 +109,35 @@ class Lifetimes : public Processes {};
 INSTANTIATE_TEST_SUITE_P(, Lifetimes, testing::Values(all_adapters()[0], all_adapters()[3]),
                          testing::PrintToStringParamName());
 
+TEST_P(Lifetimes, KeepADisconnectionAheadOfTheNextRequest) {
+  const auto server = start_server([](Channel& test, Peer& listener) {
+    Peer peer(listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
+    peer.accept();
+    peer.expect(RDMA_CM_EVENT_ESTABLISHED);
+    test.notify();
+    const Peer next(listener.expect(RDMA_CM_EVENT_CONNECT_REQUEST));
+    EXPECT_TRUE(peer.channel.has_event());
+    peer.expect(RDMA_CM_EVENT_DISCONNECTED);
+  });
+  Child client = on_host(2, [](Channel& test) {
+    Peer peer;
+    peer.connect(ip());
+    peer.expect(RDMA_CM_EVENT_ESTABLISHED);
+    test.await();
+    check(rdma_disconnect(peer.id), "rdma_disconnect");
+    Peer next;
+    next.connect(ip());
+    test.notify();
+    next.expect(RDMA_CM_EVENT_REJECTED, kByConsumer);
+  });
+  server->await();
+  server->stop();
+  client.meet();
+  server->resume();
+  EXPECT_TRUE(server->succeeds());
+  EXPECT_TRUE(client.succeeds());
+}
+
 TEST_P(Lifetimes, EndARequestWithItsServer) {
   for (const rdma_port_space space : {RDMA_PS_TCP, RDMA_PS_UDP}) {
     const auto server = start_server(
