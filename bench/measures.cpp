@@ -1,5 +1,8 @@
 #include "bench/measures.hpp"
 
+#include <numeric>
+#include <optional>
+
 #include <fmt/core.h>
 
 #include "bench/bystanders.hpp"
@@ -13,17 +16,15 @@ void require(bool delivered) {
   if (!delivered) throw std::runtime_error("the data did not arrive");
 }
 
-constexpr const char* kAlone = "alone";
-
 std::string name_of(const Crowd& crowd) {
   if (crowd.idle_qps > 0) return fmt::format("idle_qps_{}", crowd.idle_qps);
   if (crowd.waiting_qps > 0) return fmt::format("waiting_qps_{}", crowd.waiting_qps);
-  return crowd.contexts > 0 ? fmt::format("contexts_{}", crowd.contexts) : kAlone;
+  return fmt::format("contexts_{}", crowd.contexts);
 }
 
 template <class AnyWriter>
-Measure writes_alone(const std::string& name, size_t bytes, int batch) {
-  return {name, [=](benchmark::State& state) {
+Measure writes_by(const char* kind, size_t bytes, int batch) {
+  return {fmt::format("{}/write_{}B/batch_{}", kind, bytes, batch), [=](benchmark::State& state) {
             AnyWriter writer(bytes);
             warm_up(writer, batch);
             while (state.KeepRunningBatch(batch)) write_batch(writer, batch);
@@ -31,27 +32,32 @@ Measure writes_alone(const std::string& name, size_t bytes, int batch) {
           }};
 }
 
-/// It keeps its own time, or the crowd would be made again for each guess at the iterations.
+/// Nothing if the time without the crowd has changed meanwhile, as it does when a hypervisor moves
+/// the cores apart.
 template <class AnyWriter>
-Measure writes_beside(const std::string& name, size_t bytes, int batch, const Crowd& crowd) {
-  return figure_of(name, 7, [=] {
-    AnyWriter writer(bytes);
-    const Bystanders others(writer.pd(), crowd);
-    const double seconds = time_steadily(writer, batch, std::chrono::milliseconds(200));
-    require(writer.delivered());
-    if (!others.are_unchanged()) throw std::runtime_error("a QP has given up");
-    return seconds;
-  });
+std::optional<double> try_beside(const Crowd& crowd) {
+  constexpr double kMostDrift = 1.25;
+  AnyWriter writer(8);
+  const auto time = [&] { return time_steadily(writer, 1, std::chrono::milliseconds(200)); };
+  const double before = time();
+  std::optional<Bystanders> others(std::in_place, writer.pd(), crowd);
+  const double beside = time();
+  if (!others->are_unchanged()) throw std::runtime_error("a QP has given up");
+  others.reset();
+  const double after = time();
+  require(writer.delivered());
+  if (std::max(before, after) > kMostDrift * std::min(before, after)) return std::nullopt;
+  return beside / std::midpoint(before, after);
 }
 
 template <class AnyWriter>
-Measure writes_by(const char* kind, size_t bytes, int batch, const Crowd& crowd) {
-  const std::string name =
-      fmt::format("{}/write_{}B/batch_{}/{}", kind, bytes, batch, name_of(crowd));
-  if constexpr (requires(AnyWriter writer) { writer.pd(); }) {
-    if (name_of(crowd) != kAlone) return writes_beside<AnyWriter>(name, bytes, batch, crowd);
-  }
-  return writes_alone<AnyWriter>(name, bytes, batch);
+Measure slowing_of(const char* kind, const Crowd& crowd) {
+  return figure_of(fmt::format("{}/beside/{}", kind, name_of(crowd)), 5, [=] {
+    for (int tries = 0; tries < 20; ++tries) {
+      if (const std::optional<double> ratio = try_beside<AnyWriter>(crowd)) return *ratio;
+    }
+    throw std::runtime_error("the machine's speed never holds still");
+  });
 }
 
 }  // namespace
@@ -63,10 +69,15 @@ Measure figure_of(const std::string& name, int repetitions, const std::function<
   return {name, run, true, repetitions};
 }
 
-Measure writes(Writer writer, size_t bytes, int batch, const Crowd& crowd) {
-  if (writer == Writer::Mlx5) return writes_by<Mlx5Writer>("mlx5", bytes, batch, crowd);
-  if (writer == Writer::Mlx4) return writes_by<Mlx4Writer>("mlx4", bytes, batch, crowd);
-  return writes_by<BareWriter>("bare", bytes, batch, crowd);
+Measure writes(Writer writer, size_t bytes, int batch) {
+  if (writer == Writer::Mlx5) return writes_by<Mlx5Writer>("mlx5", bytes, batch);
+  if (writer == Writer::Mlx4) return writes_by<Mlx4Writer>("mlx4", bytes, batch);
+  return writes_by<BareWriter>("bare", bytes, batch);
+}
+
+Measure slowing_by_crowd(Writer writer, const Crowd& crowd) {
+  return writer == Writer::Mlx5 ? slowing_of<Mlx5Writer>("mlx5", crowd)
+                                : slowing_of<Mlx4Writer>("mlx4", crowd);
 }
 
 Measure thread_round_trip() {

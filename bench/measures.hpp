@@ -40,7 +40,10 @@ struct Crowd {
 
 /// Hand-built WRITEs, `batch` to a doorbell. The last is signaled and awaited before the next
 /// batch.
-Measure writes(Writer writer, size_t bytes, int batch, const Crowd& crowd = {});
+Measure writes(Writer writer, size_t bytes, int batch);
+/// The time for one such WRITE of 8 bytes beside the crowd, over that without. Each repetition
+/// takes both.
+Measure slowing_by_crowd(Writer writer, const Crowd& crowd);
 
 /// A store that a spinning thread sees, and its answer seen, on separate cache lines.
 Measure thread_round_trip();
