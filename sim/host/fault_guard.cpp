@@ -114,9 +114,8 @@ void handle_signal(Layer layer, int signal, siginfo_t* info, ucontext_t* context
   const struct sigaction action = program_action(layer, signal);
   if (action.sa_handler == SIG_IGN && !is_fault) return;
   say_last_words();
-  // Linux calls no handler for a fault whose signal is blocked. A jump may have unblocked it
-  // unseen, so we believe that only beside the other signals that nobody blocks but to block them
-  // all.
+  // Linux calls no handler for a fault whose signal is blocked. `hidden` can be stale after a
+  // siglongjmp, so it counts only while the other faults are really blocked, as by sigfillset.
   const bool is_blocked =
       is_hidden && !is_own_thread && (interrupted_mask & kOtherFaults) == kOtherFaults;
   if (is_blocked || action.sa_handler == SIG_IGN || action.sa_handler == SIG_DFL) {

@@ -98,6 +98,14 @@ Board& make_board() {
   return board;
 }
 
+/// Tells a request that is stuck from members that have had too little of the processor.
+std::string describe_silence(const Link& link) {
+  const bool is_connected = std::ranges::all_of(
+      link.ends, [&](const End& end) { return end.connected == link.generation; });
+  return "nothing arrives on " + link.name() +
+         (is_connected ? ", though both ends are connected" : ", whose ends have yet to connect");
+}
+
 class Soak {
  public:
   Soak(Board& board, std::chrono::seconds length) : board_(board), length_(length) {}
@@ -178,7 +186,7 @@ class Soak {
       const auto& [first, second] = link.ends;
       const Time last = std::min(first.last_progress.load(), second.last_progress.load());
       const Clock::duration silence = now - last - link.meeting_period;
-      if (silence > kPatience) throw std::runtime_error("nothing arrives on " + link.name());
+      if (silence > kPatience) throw std::runtime_error(describe_silence(link));
       if (silence > kSuspiciousSilence) is_spared_[first.seat] = is_spared_[second.seat] = true;
     }
   }
