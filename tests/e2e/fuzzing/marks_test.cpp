@@ -295,7 +295,7 @@ TEST_P(Inputs, SoIsOneThatStepsAndOverlooksItsCqe) {
 }
 
 TEST_P(Inputs, ButNotAWaitForASlowSymbolizer) {
-  FILE* const tool = popen("sleep 2; echo", "r");  // NOLINT(cert-env33-c)
+  FILE* const tool = popen("sleep 2; echo", "r");
   must(hcasim_mark());
   begin_calm_input();
   char answer = 0;

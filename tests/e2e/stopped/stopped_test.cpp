@@ -4,7 +4,6 @@
 #include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -16,6 +15,7 @@
 #include "tests/e2e/notes/notes.hpp"
 #include "tests/e2e/processes/peers.hpp"
 #include "tests/e2e/transport/window_requests.hpp"
+#include "tests/process/lowered_limit.hpp"
 #include "tests/process/temp_dir.hpp"
 
 namespace hcasim::test {
@@ -304,13 +304,11 @@ TEST_P(Stopped, WithoutADescriptorForProcRequestsWaitAndSayWhy) {
                 Child peer = passive_peer(device());
                 Connected endpoint(peer, device(), options());
                 peer.stop();
-                rlimit files{};
-                check(getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
-                const rlimit none{0, files.rlim_max};
-                check(setrlimit(RLIMIT_NOFILE, &none), "setrlimit");
-                endpoint.post(Request::read(endpoint.buffer.sge(), endpoint.peer.buffer));
-                await_note("this process cannot see it in /proc");
-                check(setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
+                {
+                  const LoweredLimit no_files(RLIMIT_NOFILE, 0);
+                  endpoint.post(Request::read(endpoint.buffer.sge(), endpoint.peer.buffer));
+                  await_note("this process cannot see it in /proc");
+                }
                 EXPECT_TRUE(succeeded(endpoint.next_send()));
               }).succeeds());
 }
