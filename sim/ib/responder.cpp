@@ -194,20 +194,22 @@ bool Responder::check_reliable_psn(Packet& request, Payload& payload) {
     request.set(Packet::kFirst, false);
   }
   is_catching_up_ = false;
-  awaits_resend_ = may_be_overtaken(request);
-  if (awaits_resend_) ask_if_still_wanted();
-  return !awaits_resend_;
+  awaits_resend_ = false;
+  if (request.is_local || !may_be_overtaken(request)) return true;
+  asked_in_stop_ = Exposure::overtaken_in_stop();
+  ask_again();
+  return false;
 }
 
 // Its requester may have given it up or died, and a visit may since have written to the same place.
 bool Responder::may_be_overtaken(const Packet& request) const {
   const uint32_t stop = Exposure::overtaken_in_stop();
-  return stop != 0 && stop != asked_in_stop_ && changes_memory(request.kind) && !request.is_local &&
+  return stop != 0 && stop != asked_in_stop_ && changes_memory(request.kind) &&
          request.source_lid != kWireLid;
 }
 
-[[gnu::noinline]] void Responder::ask_if_still_wanted() {
-  asked_in_stop_ = Exposure::overtaken_in_stop();
+[[gnu::noinline]] void Responder::ask_again() {
+  awaits_resend_ = true;
   replies_.ask_again(expected_);
   replies_.send_promptly();
 }

@@ -39,6 +39,8 @@ class Responder {
   bool defers(Packet& probe);
   /// A WRITE or atomic may be the reply from which the program knows that its sends are done.
   void release_held_sends() const;
+  /// Has the requester go back to the expected PSN, which costs it no retry.
+  void ask_again();
   /// Returns whether there was work.
   bool send_replies();
   /// The requester has gone away, perhaps in the middle of a message.
@@ -53,7 +55,6 @@ class Responder {
   bool take_first_line(const Packet& request, const Payload& payload);
   void note_established();
   bool may_be_overtaken(const Packet& request) const;
-  void ask_if_still_wanted();
 
   // Each of these returns false if it has dealt with the request.
   bool check_state(const Packet& request);

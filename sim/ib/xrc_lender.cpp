@@ -222,21 +222,7 @@ bool XrcRelay::Lender::pass_on(Packet& request, Payload& payload) {
 bool XrcRelay::Lender::ask_for_the_rest() {
   if (qp_.has_failed()) return true;
   if (!end_loan() || !is_settled()) return false;
-  XrcProgress progress = qp_.responder().progress();
-  if (*overflow_ - progress.expected < 0) return true;
-  Packet nak = qp_.make_packet(PacketKind::Nak);
-  const Network::Lane lane = network_.open_for_status(nak, 0);
-  if (lane.state == Network::Lane::State::Full) return false;
-
-  progress.awaits_resend = 1;
-  qp_.responder().continue_from(progress);
-  nak.psn = progress.expected;
-  nak.extra_word = progress.messages;
-  nak.code = static_cast<uint8_t>(NakCode::Sequence);
-  nak.rule = Rule::PacketDropped;
-  qp_.trace_sent(nak, 0);
-  Payload none;
-  network_.send(qp_.transport().port, lane, nak, none);
+  if (*overflow_ - qp_.responder().expected_psn() >= 0) qp_.responder().ask_again();
   return true;
 }
 
