@@ -12,7 +12,7 @@ target_link_libraries(hcasim_cm_ports PUBLIC hcasim_fabric)
 hcasim_add_test(cm_test TOGETHER SOURCES addresses_test.cpp connections_test.cpp
                 LIBRARIES hcasim_test_cm LABELS verbs)
 # Apart, since librdmacm keeps its devices open for good and these tests each need it afresh.
-hcasim_add_test(cm_processes_test SOURCES processes_test.cpp
+hcasim_add_test(cm_processes_test SOURCES manual_test.cpp processes_test.cpp
                 LIBRARIES hcasim_cm_ports hcasim_test_cm hcasim_test_child LABELS verbs)
 hcasim_add_test(cm_tools_test SOURCES tools_test.cpp
                 LIBRARIES hcasim_cm_ports hcasim_test_server_client LABELS verbs)
