@@ -217,7 +217,8 @@ constexpr std::array kRules{
     error(DoorbellValue, "doorbell-value", kNoCqe,
           "A doorbell is byte-swapped, partly written, or otherwise names no queue.",
           "on mlx5 store the first 8 bytes of the last WQE as they are, and on mlx4 the 4 bytes "
-          "of htobe32(qp_num << 8)"),
+          "of htobe32(qp_num << 8); to arm a CQ, store its number and the request as two "
+          "big-endian words at once"),
     error(DoorbellEarly, "doorbell-early", kNoCqe,
           "A send WQE is still written to after its doorbell or its record.",
           "finish the WQE, then a barrier, then the record, then a barrier, then ring"),
