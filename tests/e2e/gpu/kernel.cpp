@@ -28,6 +28,8 @@ std::jthread start_proxy(std::function<void()> round) {
   return std::jthread([round = std::move(round)](const std::stop_token& stop) {
     for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::microseconds(1)))
       round();
+    // Or the last doorbells would lack their record throughout a slow teardown.
+    round();
   });
 }
 

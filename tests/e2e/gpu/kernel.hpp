@@ -20,7 +20,7 @@ inline constexpr uint32_t kAllPuts = kThreads * kPuts;
 void spin_until(const std::function<bool()>& condition, const char* what);
 /// Runs `kernel` on each of kThreads threads, and passes on what they throw.
 void launch(const std::function<void(uint32_t thread)>& kernel);
-/// A thread that does `round` again and again for as long as it lives.
+/// A thread that does `round` again and again, and once more when it is told to stop.
 std::jthread start_proxy(std::function<void()> round);
 
 template <class Word = uint64_t>
