@@ -24,6 +24,7 @@ using testing::StartsWith;
 constexpr std::chrono::minutes kBuildDeadline{20};
 
 const fs::path kSource = HCASIM_SOURCE_DIR;
+const fs::path kPackagingBuild = PACKAGING_DIR;
 
 std::string output_of(const Arguments& arguments, const Environment& environment = {}) {
   const Outcome outcome = run(arguments, environment, kBuildDeadline);
@@ -50,15 +51,13 @@ class Packaging : public testing::Test {
     return directory_.path() / name;
   }
 
-  /// Puts the mlx5 example in a project of its own, and returns the build directory.
-  fs::path configure_consumer(const Arguments& options) const {
+  /// Puts the mlx5 example in a project of its own.
+  void configure_consumer(const fs::path& build, const Arguments& options) const {
     const fs::path project = directory_.path() / "consumer";
-    fs::path build = project / "build";
     fs::copy(kSource / "tests/packaging/consumer", project);
     fs::copy(example_, project / "program.c");
     fs::copy(kSource / "tests/e2e/rules/offender.c", project);
     output_of(joined({CMAKE_COMMAND, "-S", project, "-B", build}, options));
-    return build;
   }
 
   static void compile(const fs::path& build) {
@@ -157,8 +156,8 @@ TEST_F(Packaging, TheDebAndTheTarballRunTheirExamplesOnTheirOwn) {
 }
 
 TEST_F(Packaging, FindPackageLinksFromAMovedTree) {
-  const fs::path build =
-      configure_consumer({"-DCMAKE_PREFIX_PATH=" + install("moved tree").string()});
+  const fs::path build = directory_.path() / "build";
+  configure_consumer(build, {"-DCMAKE_PREFIX_PATH=" + install("moved tree").string()});
   compile(build);
   expect_runs({build / "program"});
   // The launcher brings another copy of the library.
@@ -201,11 +200,16 @@ TEST_F(Packaging, FetchContentBuildsTheLibraryAloneAndOptimised) {
   output_of(joined(git, {"add", "--all"}));
   output_of(joined(git, {"commit", "--no-verify", "--message", "Sources"}));
 
-  const fs::path build = configure_consumer(
-      {"-DHCASIM_URL=file://" + repository, "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
-       "-DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON",
-       "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON", "-DCMAKE_C_COMPILER=clang",
-       "-DCMAKE_CXX_COMPILER=clang++"});
+  // ccache knows a compilation by its paths, so the temporary folder goes by one name in every run.
+  const fs::path build = kPackagingBuild / "fetched";
+  fs::remove(build);
+  fs::create_directory(directory_.path() / "build");
+  fs::create_directory_symlink(directory_.path() / "build", build);
+  configure_consumer(
+      build, {"-C", kPackagingBuild / "ccache.cmake", "-DHCASIM_URL=file://" + repository,
+              "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON",
+              "-DCMAKE_DISABLE_FIND_PACKAGE_benchmark=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON",
+              "-DCMAKE_C_COMPILER=clang", "-DCMAKE_CXX_COMPILER=clang++"});
   const std::string commands = read_file(build / "compile_commands.json");
   EXPECT_THAT(commands, testing::ContainsRegex(" -O2 [^\n]*/unity_mlx5_cxx"));
   EXPECT_THAT(commands, Not(HasSubstr("hcasim-src/tests/")));
