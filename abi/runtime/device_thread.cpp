@@ -10,7 +10,6 @@
 #include "abi/runtime/own_thread.hpp"
 #include "abi/runtime/simulator.hpp"
 #include "sim/host/debugger.hpp"
-#include "sim/host/fault_guard.hpp"
 #include "sim/host/task_status.hpp"
 
 namespace hcasim::abi {
@@ -25,7 +24,7 @@ constexpr Nanos kShortestPolledNap = 250us;
 constexpr Nanos kLongestNap = 5ms;
 constexpr int kIdleTimePerNap = 8;
 /// Sets what an idle device costs, and how coarse its clocks and watchdogs are.
-constexpr Nanos kLongestDoze = sim::Watchdog::kPeriod;
+constexpr Nanos kLongestDoze = 100ms;
 constexpr Nanos kShortestDoze = 1ms;
 constexpr Nanos kIdleTimeToTrap = kLongestNap * kIdleTimePerNap;
 
@@ -47,11 +46,7 @@ bool is_last_thread() {
 Status DeviceThread::start() {
   duty_ = Duty::Serving;
   has_started_ = false;
-  const auto body = [](void* self) -> void* {
-    if (static_cast<DeviceThread*>(self)->run()) pthread_detach(pthread_self());
-    return nullptr;
-  };
-  const int failure = start_own_thread(thread_, body, this);
+  const int failure = start_own_thread<&DeviceThread::run>(thread_, *this);
   if (failure != 0) return Error{failure, "cannot start the device thread"};
   // A sanitizer sets the thread up under locks that a prompt fork would inherit.
   has_started_.wait(false);
@@ -98,11 +93,10 @@ void DeviceThread::await_catching_up() {
   }
 }
 
-bool DeviceThread::run() {
+void DeviceThread::run() {
   // A thread's first allocation maps its heap, for which there may be no address space later.
   void* volatile first = ::operator new(1, std::nothrow);
   ::operator delete(first);
-  sim::note_own_thread();
   sim::Exposure::note_device_thread();
   has_started_ = true;
   has_started_.notify_one();
@@ -111,9 +105,7 @@ bool DeviceThread::run() {
   prctl(PR_SET_TIMERSLACK, Nanos(1us).count());
   Nanos last_look = read_host_clock();
   while (!stopping_) {
-    if (Duty duty = Duty::AskedToPark; duty_.compare_exchange_strong(duty, Duty::Parked)) {
-      return false;
-    }
+    if (Duty duty = Duty::AskedToPark; duty_.compare_exchange_strong(duty, Duty::Parked)) return;
     bool polled = polled_.exchange(false, std::memory_order_relaxed);
     std::optional<Nanos> nap = kLongestNap;
     try {
@@ -136,7 +128,8 @@ bool DeviceThread::run() {
       if (is_last_thread()) break;
     }
   }
-  return true;
+  // Only a parked thread is joined.
+  pthread_detach(pthread_self());
 }
 
 std::optional<Nanos> DeviceThread::serve(bool may_spin) {
@@ -179,11 +172,15 @@ std::optional<Nanos> DeviceThread::serve(bool may_spin) {
   return std::min(choose_nap(now, may_spin), engine.scheduler.next_deadline() - now);
 }
 
+Nanos DeviceThread::longest_doze() const {
+  if (has_clock_reader_) return kLongestNap;
+  return runtime_.engine_.has_suspects() ? sim::Watchdog::kPeriod : kLongestDoze;
+}
+
 Nanos DeviceThread::choose_nap(Nanos now, bool may_doze) {
   const Nanos undisturbed = now - std::max(last_work_, roused_at_);
   is_dozing_ = may_doze && undisturbed >= kShortestDoze && runtime_.announces_all_work();
-  if (is_dozing_)
-    return doze_ = std::min(undisturbed, has_clock_reader_ ? kLongestNap : kLongestDoze);
+  if (is_dozing_) return doze_ = std::min(undisturbed, longest_doze());
   // The next step polls what was stored before these traps.
   if (may_doze && undisturbed >= kIdleTimeToTrap) runtime_.engine_.uars.trap_more(now);
   return std::min((now - last_work_) / kIdleTimePerNap, kLongestNap);

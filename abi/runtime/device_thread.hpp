@@ -44,10 +44,10 @@ class DeviceThread {
  private:
   enum class Duty : uint8_t { Serving, AskedToPark, Parked };
 
-  /// False if it was parked.
-  bool run();
+  void run();
   /// Returns how long the thread may sleep, or nothing if another has the engine or wants it.
   std::optional<Nanos> serve(bool may_spin);
+  Nanos longest_doze() const;
   Nanos choose_nap(Nanos now, bool may_doze);
   void end_doze();
 

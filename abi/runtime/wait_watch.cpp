@@ -7,7 +7,6 @@
 #include "abi/runtime/manual_world.hpp"
 #include "abi/runtime/own_thread.hpp"
 #include "abi/runtime/thread_probe.hpp"
-#include "sim/host/fault_guard.hpp"
 #include "sim/host/standstill.hpp"
 #include "sim/host/task_status.hpp"
 #include "sim/queue/cq.hpp"
@@ -46,12 +45,8 @@ WaitWatch::~WaitWatch() {
 }
 
 Status WaitWatch::start() {
-  const auto body = [](void* self) -> void* {
-    static_cast<WaitWatch*>(self)->run();
-    return nullptr;
-  };
   pthread_t thread{};
-  if (const int failure = start_own_thread(thread, body, this)) {
+  if (const int failure = start_own_thread<&WaitWatch::run>(thread, *this)) {
     return Error{failure, "cannot start the thread that serves a waiting program"};
   }
   thread_ = thread;
@@ -81,7 +76,6 @@ void WaitWatch::count_call() {
 
 void WaitWatch::run() {
   const ReentrancyGuard reentrancy_guard;
-  sim::note_own_thread();
   has_started_ = true;
   has_started_.notify_one();
   while (!stopping_) {

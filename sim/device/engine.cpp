@@ -133,6 +133,12 @@ bool Engine::has_work() const {
   });
 }
 
+bool Engine::has_suspects() const {
+  return std::ranges::any_of(adapters, [](const Adapter& adapter) {
+    return adapter.watchdog.has_suspects(adapter.queues);
+  });
+}
+
 bool Engine::is_at_rest() {
   bool is_done = scheduler.only_polls();
   for_each_send_queue([&](const SendQueue& queue) { is_done &= queue.is_empty(); });

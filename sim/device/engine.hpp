@@ -60,6 +60,8 @@ class Engine {
   void trap_all(bool traps);
   /// Whether a step could do anything, now or later. Asking changes nothing.
   bool has_work() const;
+  /// Whether a watchdog is counting down to a report, and so needs a step in each of its periods.
+  bool has_suspects() const;
   /// Whether every WQE that was rung has completed, and no timer runs.
   bool is_at_rest();
   /// Its time is for the caller to bring back.

@@ -18,10 +18,14 @@ class Watchdog {
     if (now >= next_period_) watch_suspects(set, now);
     if (now >= next_round_) go_round(set, now, limit);
   }
+  /// Whether a report is being counted down to, by periods, so that a tick is needed in each.
+  bool has_suspects(const QueueSet& set) const {
+    return !suspects_.empty() || !set.watched_audits.empty();
+  }
 
  private:
   static constexpr std::chrono::microseconds kLongestTimePerQueue{400};
-  static constexpr size_t kMostQueuesPerTick = 32;
+  static constexpr size_t kMostQueuesPerTick = 64;
 
   void watch_suspects(QueueSet& set, Nanos now);
   void go_round(QueueSet& set, Nanos now, size_t limit);

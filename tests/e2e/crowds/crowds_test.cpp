@@ -46,10 +46,10 @@ uint64_t count_naps() {
 
 /// Until the device thread wakes as seldom as it ever will.
 void await_deep_idleness() {
-  const uint64_t most = has_traps() ? 3 : 25;
+  const uint64_t most = has_traps() ? 2 : 50;
   ASSERT_TRUE(eventually([&] {
     const uint64_t before = count_naps();
-    std::this_thread::sleep_for(100ms);
+    std::this_thread::sleep_for(200ms);
     return count_naps() - before <= most;
   }));
 }
