@@ -171,7 +171,7 @@ bool DoorbellAudit::is_spill(const Ringing& ringing, const Store& store) const {
                      std::min(there.size(), store.bytes.size())) == 0;
 }
 
-bool DoorbellAudit::continues(const Ringing& ringing, const Store& store) {
+bool DoorbellAudit::continues(const Ringing& ringing, const Store& store) const {
   const RegisterWrite& write = ringing.write;
   if (!write.target().contains(store.address) || ringing.has_spilt) return false;
   const size_t offset = store.address - write.target().address;
@@ -182,7 +182,10 @@ bool DoorbellAudit::continues(const Ringing& ringing, const Store& store) {
            (offset > 0 || !write.covers(ringing.wqe.size()));
   }
   if (!ringing.is_rung || write.is_copy() || offset == sizeof(Doorbell)) return true;
-  // After a plain doorbell, this may be a new copy that leaves its head for last.
+  // After a plain doorbell, this may be a new copy that leaves its head for last. It is taken for
+  // one if another thread has rung since, however well it fits the old WQE.
+  const auto use = uses_.find(write.target().pair());
+  if (use != uses_.end() && use->second.last_thread != store.thread) return false;
   return fits(offset, size, ringing.wqe.size()) &&
          std::memcmp(&ringing.wqe[offset], store.bytes.data(), size) == 0;
 }

@@ -83,7 +83,7 @@ class DoorbellAudit final : public ListHook<DoorbellAudit>, StoreListener {
   bool ring_unchecked(const Store& store);
   bool is_spill(const Ringing& ringing, const Store& store) const;
   bool is_misplaced(const Store& store) const;
-  static bool continues(const Ringing& ringing, const Store& store);
+  bool continues(const Ringing& ringing, const Store& store) const;
   Ringing& begin(const Register& target, const Store& store, const Ringing* last);
   void ring(Ringing& ringing);
   /// Each returns how long the thread is to pause.

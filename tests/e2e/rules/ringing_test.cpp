@@ -2,6 +2,7 @@
 #include <barrier>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include <infiniband/mlx5dv.h>
@@ -312,19 +313,24 @@ PLANTS("blueflame-size", BlueFlame, ByMemcpyOfTooLittle, kBothFamilies) {
   });
 }
 
-// A compiler may store a struct from its end. Two QPs on one register use each half twice running.
+/// As a compiler may store a struct: word by word from its end.
+void store_backwards(Poster& poster, const Bytes& bytes, std::optional<size_t> left_out = {}) {
+  for (size_t at = bytes.size(); at > 0;) {
+    at -= sizeof(uint64_t);
+    if (at == left_out) continue;
+    write_register(poster.blueflame_buffer() + at, {&bytes[at], &bytes[at] + sizeof(uint64_t)});
+  }
+}
+
+// Two QPs on one register use each half twice running.
 PLANTS("blueflame-size", BlueFlame, StoredBackwardsByTwoQps, kBothFamilies) {
   Endpoint neighbour(pair_.requester.shared_context(), kOptions);
   neighbour.connect(neighbour.address());
   Poster other(neighbour);
   other.share_register_with(poster_);
   const auto post_backwards = [](Poster& poster, const Request& request, bool leaves_out) {
-    const Bytes copy = poster.copy_of(poster.prepare(request));
-    for (size_t at = copy.size(); at > 0;) {
-      at -= sizeof(uint64_t);
-      if (leaves_out && at == kSegmentSize) continue;
-      write_register(poster.blueflame_buffer() + at, {&copy[at], &copy[at] + sizeof(uint64_t)});
-    }
+    store_backwards(poster, poster.copy_of(poster.prepare(request)),
+                    leaves_out ? std::optional(kSegmentSize) : std::nullopt);
     poster.flip();
     poster.drain();
   };
@@ -333,6 +339,25 @@ PLANTS("blueflame-size", BlueFlame, StoredBackwardsByTwoQps, kBothFamilies) {
     post_backwards(other, Request::write(local_.sge(0, 16), neighbour.buffer.remote()).inlined(),
                    false);
   });
+}
+
+// One thread's copy begins with a tail that would also fit the plain doorbell of its last turn.
+PLANTS("blueflame-half", BlueFlame, StoredBackwardsByThreadsInTurn, kMlx5Only) {
+  const auto post = [&](uint32_t turn) {
+    const Poster::Wqe wqe = poster_.prepare(inline_write(16));
+    store_backwards(poster_, turn % 4 == 0 ? poster_.doorbell(wqe) : poster_.copy_of(wqe));
+    if (!is_wrong() || turn != 1) poster_.flip();
+    poster_.drain();
+  };
+  std::barrier next_turn(2);
+  const auto take_turns = [&](uint32_t parity) {
+    for (uint32_t turn = 0; turn < kPosts; ++turn) {
+      if (turn % 2 == parity && hcasim_report_count() == 0) post(turn);
+      next_turn.arrive_and_wait();
+    }
+  };
+  const std::jthread second(take_turns, 0);
+  take_turns(1);
 }
 
 class TwoThreads : public PlantedTest {
